@@ -1,0 +1,1 @@
+"""Answers from open-weight language models, sooner."""

@@ -1,0 +1,1 @@
+"""One model: loading, the KV cache, batching, sampling and text out. Imports no Ray."""

@@ -1,0 +1,63 @@
+"""What the engine needs from the code that runs a model."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from transformers import PreTrainedModel
+
+from skelter.engine.batch import Batch, Floats, Ints
+
+MAX_ROWS = 256  # the widest forward pass
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    layers: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    hidden: int
+    vocabulary: int
+    context: int
+    parameters: int
+
+    @classmethod
+    def of(cls, model: PreTrainedModel) -> "Shape":
+        config = model.config.get_text_config()
+        heads = config.num_attention_heads
+        return cls(
+            layers=config.num_hidden_layers,
+            heads=heads,
+            kv_heads=getattr(config, "num_key_value_heads", None) or heads,
+            head_size=getattr(config, "head_dim", None) or config.hidden_size // heads,
+            hidden=config.hidden_size,
+            vocabulary=config.vocab_size,
+            context=config.max_position_embeddings,
+            parameters=model.num_parameters(),
+        )
+
+    @property
+    def kv_values(self) -> int:
+        """How many numbers the KV cache holds for a token."""
+        return 2 * self.layers * self.kv_heads * self.head_size
+
+
+class Output(NamedTuple):
+    logits: Floats  # [output rows, vocabulary]
+    states: Floats  # [rows, hidden], or no rows if none were asked for
+
+
+class Backend(Protocol):
+    """A model's weights and the memory of its KV pages. Which page holds what is the caller's business."""
+
+    def forward(self, batch: Batch, state_layer: int | None) -> Output:
+        """Store every row's keys and values. The states are the input of layer `state_layer`."""
+
+    def attention(self, row: int, pages: Ints, length: int, heads: Ints) -> Floats:
+        """[heads, length] the attention of a row of the last batch, for each (layer, head), over `length` places."""
+
+    def copy(self, source: int, target: int, count: int) -> None:
+        """Copy consecutive slots. Neither run crosses the end of a page."""
+
+    def release(self, page: int) -> None:
+        """Give an unused page's memory back, where that is possible."""

@@ -1,0 +1,110 @@
+"""Who holds which page of the KV cache, and which prefixes can be reused. No tensors."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from skelter.engine.batch import PAGE, Ints
+
+
+@dataclass(eq=False, slots=True)
+class Context:
+    """A sequence's share of the cache. `tokens[:length]` are computed and never change; later places are scratch."""
+
+    tokens: Ints
+    salt: str
+    length: int = 0
+    pages: list[int] = field(default_factory=list)
+
+
+def common_length(a: Ints, b: Ints) -> int:
+    size = min(len(a), len(b))
+    differences = np.flatnonzero(a[:size] != b[:size])
+    return int(differences[0]) if len(differences) else size
+
+
+def pages_for(length: int) -> int:
+    return -(-length // PAGE)
+
+
+class KVCache:
+    """Contexts share full pages. A closed context stays until its pages are needed, and the oldest goes first."""
+
+    def __init__(self, pages: int, copy: Callable[[int, int, int], None]) -> None:
+        self.capacity = pages
+        self._copy = copy
+        self._free = list(reversed(range(pages)))
+        self._holders = Counter[int]()
+        self._open: list[Context] = []
+        self._closed: list[Context] = []
+
+    @property
+    def in_use(self) -> int:
+        """Pages that an open context holds."""
+        return len({page for context in self._open for page in context.pages})
+
+    def longest_prefix(self, tokens: Ints, salt: str) -> tuple[int, Context | None]:
+        known = [context for context in self._closed + self._open if context.salt == salt]
+        matches = [(common_length(context.tokens[: context.length], tokens), context) for context in known]
+        return max(matches, key=lambda match: match[0], default=(0, None))
+
+    def open(self, tokens: Ints, length: int, salt: str) -> Context | None:
+        """A context with room for `tokens[:length]`, or None if there is none now.
+
+        It starts with the longest prefix that is already computed, short of the last token, whose logits are needed.
+        """
+        reused, source = self.longest_prefix(tokens[: length - 1], salt)
+        whole, rest = divmod(reused, PAGE)
+        inherited = source.pages[: whole + 1] if source else []
+        context = Context(tokens, salt, reused, inherited[:whole])
+        self._holders.update(context.pages)
+        self._open.append(context)
+        if not self.reserve(context, length):
+            self._open.remove(context)
+            self._shrink(context, 0)
+            return None
+        if rest:  # Making room may have freed the source's page, but nothing has written to it since.
+            self._copy(inherited[whole] * PAGE, context.pages[whole] * PAGE, rest)
+        return context
+
+    def reserve(self, context: Context, length: int) -> bool:
+        """Give the context `length` places, or change nothing."""
+        needed = pages_for(length) - len(context.pages)
+        if needed > len(self._free) and needed > self.capacity - self.in_use:
+            return False
+        while len(self._free) < needed:
+            self._shrink(self._closed.pop(0), 0)
+        for _ in range(needed):
+            context.pages.append(self._free.pop())
+            self._holders[context.pages[-1]] = 1
+        return True
+
+    def close(self, context: Context) -> None:
+        self._open.remove(context)
+        self._shrink(context, pages_for(context.length))
+        for older in [older for older in self._closed if older.salt == context.salt]:
+            if common_length(older.tokens[: older.length], context.tokens[: context.length]) == older.length:
+                self._closed.remove(older)
+                self._shrink(older, 0)
+        self._closed.append(context)
+
+    def trim(self, pages: int) -> list[int]:
+        """Forget closed contexts, except the latest, until at most `pages` are held. Returns the free pages."""
+        while len(self._closed) > 1 and self.capacity - len(self._free) > pages:
+            self._shrink(self._closed.pop(0), 0)
+        return list(self._free)
+
+    def _shrink(self, context: Context, pages: int) -> None:
+        while len(context.pages) > pages:
+            page = context.pages.pop()
+            self._holders[page] -= 1
+            if not self._holders[page]:
+                self._free.append(page)
+
+    def check(self) -> None:
+        """Assert that every page is either free or held exactly as often as it is counted."""
+        held = Counter(page for context in self._open + self._closed for page in context.pages)
+        assert held == +self._holders
+        assert sorted([*held, *self._free]) == list(range(self.capacity))

@@ -1,0 +1,67 @@
+"""Drafts by lookup for one sequence: connects the rankers in `spec` to what the model has stored."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from skelter.engine.model import Model
+from skelter.engine.request import MAX_DRAFT
+from skelter.engine.sequence import Sequence
+from skelter.spec.lookup import Match, Ranker, Ranking, by_attention, by_hidden_state, by_ngram, look_up
+from skelter.spec.profile import Profile
+from skelter.spec.tree import ROOT, Source, Tree
+
+_HOPELESS = 0.02
+_SURE_MATCH = 4  # tokens of a prediction that make it the better source, whatever the context offers
+
+
+@dataclass(frozen=True, slots=True)
+class Copy:
+    tokens: list[int]
+    odds: list[float]
+    source: Source = "context"
+
+    def as_tree(self) -> Tree:
+        tree, node = Tree(), ROOT
+        for token, odds in zip(self.tokens, self.odds, strict=True):
+            node = tree.add(node, token, odds, self.source)
+        return tree
+
+
+class Copier:
+    def __init__(self, model: Model, profile: Profile) -> None:
+        self._model, self._fit = model, profile.copies
+        self._heads = np.array(profile.induction_heads, np.int64)
+
+    def propose(self, sequence: Sequence) -> Copy:
+        mode = sequence.request.speculation
+        if mode == "off":
+            return Copy([], [])
+        ranking: Ranking = "hidden" if mode == "auto" else mode
+        if ranking == "attention" and sequence.last_row is None:  # the whole prompt came from the cache
+            ranking = "ngram"
+        match = look_up(sequence.tokens, sequence.tokens, self._ranker(sequence, ranking))
+        predicted = look_up(sequence.prediction, sequence.tokens, by_ngram)
+        if predicted and (not match or predicted.length >= min(match.length, _SURE_MATCH)):
+            return self._estimate(sequence, predicted, "ngram", "prediction")
+        return self._estimate(sequence, match, ranking, "context") if match else Copy([], [])
+
+    def _ranker(self, sequence: Sequence, ranking: Ranking) -> Ranker:
+        context = sequence.context
+        if ranking == "hidden":
+            return by_hidden_state(partial(self._model.states, context), sequence.length - 1)
+        if ranking == "attention" and sequence.last_row is not None:
+            rows = self._model.backend.attention
+            return by_attention(partial(rows, sequence.last_row, np.array(context.pages), context.length, self._heads))
+        return by_ngram
+
+    def _estimate(self, sequence: Sequence, match: Match, ranking: Ranking, source: Source) -> Copy:
+        fixed = sequence.request.draft_tokens
+        # Text that runs into its own end is repeating itself, so the copy goes round again.
+        count = min(MAX_DRAFT if fixed is None else fixed, sequence.room)
+        tokens = match.continuation[:count] if source == "prediction" else np.resize(match.continuation[:count], count)
+        odds = sequence.habits.copy_odds(getattr(self._fit, ranking), match, len(tokens))
+        if fixed is None:
+            count = max(1, int(np.count_nonzero(odds.cumprod() > _HOPELESS)))
+        return Copy(tokens[:count].tolist(), odds[:count].tolist(), source)

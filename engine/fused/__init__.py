@@ -1,0 +1,1 @@
+"""A Llama forward pass as one compiled call, for CPUs with AVX-512 bf16."""

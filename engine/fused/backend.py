@@ -1,0 +1,129 @@
+"""Packs a transformers Llama for the kernels, and feeds them batches."""
+
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import torch
+from llvmlite.binding import get_host_cpu_features
+from transformers import PreTrainedModel
+
+from skelter.engine.backend import MAX_ROWS, Output, Shape
+from skelter.engine.batch import PAGE, Batch, Floats, Ints
+from skelter.engine.fused import llama
+from skelter.engine.fused.attention import QUERIES, Pages
+from skelter.engine.fused.linear import BLOCK, Inputs, Weights, pack_weights
+from skelter.engine.fused.memory import allocate, release
+from skelter.engine.fused.simd import COLUMNS
+from skelter.engine.fused.team import Team
+
+
+def cpu_supported() -> bool:
+    features = get_host_cpu_features()
+    return all(features.get(name) for name in ("avx512bf16", "avx512vnni", "avx512bw"))
+
+
+def supports(model: PreTrainedModel) -> bool:
+    """Whether the kernels compute exactly this model, on this machine."""
+    config, shape = model.config, Shape.of(model)
+    return (
+        config.model_type == "llama"
+        and config.hidden_act == "silu"
+        and not (config.attention_bias or config.mlp_bias)
+        and all(size % COLUMNS == 0 for size in (shape.head_size, shape.hidden, config.intermediate_size))
+        and shape.heads // shape.kv_heads <= QUERIES
+        and model.dtype == torch.bfloat16
+        and model.device.type == "cpu"
+        and cpu_supported()
+    )
+
+
+@torch.no_grad()
+def _pack(model: Any, context: int, quantise: bool) -> llama.Llama:
+    layers = model.model.layers
+
+    def matrices(*names: str, gated: bool = False) -> Weights:
+        return pack_weights([[attrgetter(name)(layer).weight for name in names] for layer in layers], quantise, gated)
+
+    norms = [norm for layer in layers for norm in (layer.input_layernorm, layer.post_attention_layernorm)]
+    cos, sin = model.model.rotary_emb(torch.empty(0), torch.arange(context)[None])
+    return llama.Llama(
+        qkv=matrices("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
+        output=matrices("self_attn.o_proj"),
+        gate_up=matrices("mlp.gate_proj", "mlp.up_proj", gated=True),
+        down=matrices("mlp.down_proj"),
+        head=pack_weights([[model.lm_head.weight]], quantise),
+        gains=torch.stack([norm.weight for norm in (*norms, model.model.norm)]).float().numpy(),
+        epsilon=float(model.config.rms_norm_eps),
+        rotation=torch.stack([cos[0], sin[0]], dim=1).chunk(2, dim=2)[0].contiguous().numpy(),
+    )
+
+
+class FusedBackend:
+    """With `quantise` the weights are rounded to int8, which is for models that only draft."""
+
+    def __init__(self, model: PreTrainedModel, pages: int, threads: int, quantise: bool = False) -> None:
+        self._shape = shape = Shape.of(model)
+        self._group = shape.heads // shape.kv_heads
+        self._team = Team(threads)
+        context = min(shape.context, pages * PAGE)
+        self._model = _pack(model, context, quantise)
+        self._embeddings = model.get_input_embeddings().weight.detach().view(torch.uint16).numpy().copy()  # type: ignore[operator]
+        per_head = (pages, shape.layers, shape.kv_heads)
+        self._pages = Pages(
+            keys=allocate((*per_head, shape.head_size // 2, PAGE, 2), np.int16),
+            values=allocate((*per_head, shape.head_size // COLUMNS, PAGE, COLUMNS), np.int16),
+        )
+        attended, intermediate = shape.heads * shape.head_size, model.config.intermediate_size
+        blocks = -(-max(shape.hidden, attended, intermediate) // BLOCK)
+        scratch = max(MAX_ROWS, shape.hidden // COLUMNS, (pages + 2) * QUERIES)
+        self._space = llama.Workspace(
+            projected=allocate((MAX_ROWS, attended + 2 * shape.kv_heads * shape.head_size), np.float32),
+            queries=allocate((shape.layers, shape.kv_heads, MAX_ROWS * self._group, shape.head_size), np.int16),
+            attended=allocate((MAX_ROWS, attended), np.float32),
+            gated=allocate((MAX_ROWS, intermediate), np.float32),
+            inputs=Inputs(allocate((blocks, MAX_ROWS, BLOCK), np.int16), allocate((MAX_ROWS,), np.float32)),
+            scratch=allocate((threads, scratch, COLUMNS), np.float32),
+        )
+
+    def forward(self, batch: Batch, state_layer: int | None) -> Output:
+        rows, output_rows, shape = len(batch.tokens), batch.output_rows, self._shape
+        assert rows <= MAX_ROWS, "the kernels check no bounds"
+        assert batch.positions.max() < len(self._model.rotation), "the kernels check no bounds"
+        step = llama.Step(
+            batch=batch,
+            pieces=self._pieces(batch, np.diff(batch.bounds)),
+            output_pieces=self._pieces(batch, batch.outputs),
+            rows=np.arange(rows),
+            output_rows=output_rows,
+            residual=(self._embeddings[batch.tokens].astype(np.uint32) << 16).view(np.float32),
+            state_layer=-1 if state_layer is None else state_layer,
+            states=np.empty((0 if state_layer is None else rows, shape.hidden), np.float32),
+            logits=np.empty((len(output_rows), self._model.head.scales.size), np.float32),
+        )
+        phases = (shape.layers + 1) * llama.PHASES_PER_LAYER
+        self._team.run(lambda worker: llama.forward(worker, self._model, self._pages, self._space, step), phases)
+        return Output(step.logits[:, : shape.vocabulary], step.states)
+
+    def _pieces(self, batch: Batch, counts: Ints) -> Ints:
+        """Cut the last `counts` rows of each span into attention tasks."""
+        pieces, most, target = [], QUERIES // self._group, 0
+        for span, (end, count) in enumerate(zip(batch.bounds[1:].tolist(), counts.tolist(), strict=True)):
+            for offset in range(0, count, most):
+                pieces.append((span, end - count + offset, min(most, count - offset), target + offset))
+            target += count
+        return np.array(pieces, np.int64).reshape(-1, 4)
+
+    def attention(self, row: int, pages: Ints, length: int, heads: Ints) -> Floats:
+        out = np.empty((len(heads), length), np.float32)
+        llama.attention(out, heads, row, pages[: -(-length // PAGE)], self._pages, self._space, self._group)
+        return out
+
+    def copy(self, source: int, target: int, count: int) -> None:
+        (source_page, start), (target_page, to) = divmod(source, PAGE), divmod(target, PAGE)
+        for store in (self._pages.keys.view(np.int32), self._pages.values):
+            store[target_page, ..., to : to + count, :] = store[source_page, ..., start : start + count, :]
+
+    def release(self, page: int) -> None:
+        for store in self._pages:
+            release(store, page)

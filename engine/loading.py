@@ -1,0 +1,139 @@
+"""From a model's name to a running engine: the device, the number format, the kernels and the size of the cache."""
+
+import ctypes
+import gc
+import logging
+import os
+from typing import Any
+
+import psutil
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+
+from skelter.engine.backend import Backend, Shape
+from skelter.engine.batch import PAGE
+from skelter.engine.cache import pages_for
+from skelter.engine.config import EngineConfig
+from skelter.engine.copying import Copier
+from skelter.engine.draft_model import DraftModel
+from skelter.engine.drafting import Drafter
+from skelter.engine.engine import MAX_RUNNING, Engine
+from skelter.engine.fused import backend as fused
+from skelter.engine.model import Model
+from skelter.engine.portable import PortableBackend, UnsupportedModel
+from skelter.engine.text import Codec
+from skelter.spec.profile import DraftFit, Profile, short_name
+
+logger = logging.getLogger(__name__)
+
+_GIB = 2**30
+_CPU_KV_GIB = 4.0
+_GPU_HEADROOM = 0.85
+
+
+def load_engine(config: EngineConfig) -> Engine:
+    tokenizer = AutoTokenizer.from_pretrained(config.model)
+    if not tokenizer.chat_template:
+        raise UnsupportedModel("it has no chat template; use an instruction-tuned model")
+    weights = load_weights(config.model, config)
+    draft_weights = _load_draft(config, tokenizer)
+    shape = Shape.of(weights)
+    profile = config.profile or Profile.guess(config.model, shape.layers, shape.heads)
+    profile.check(config.model, shape.layers, shape.heads)
+    declared = weights.generation_config.eos_token_id
+    end_tokens = {*(declared if isinstance(declared, list) else [declared]), tokenizer.eos_token_id} - {None}
+
+    pages = _pages(config, weights, draft_weights)
+    model = Model(make_backend(weights, pages, config), shape, pages, profile.state_layer)
+    draft = None
+    if draft_weights and config.draft:
+        small = Model(make_backend(draft_weights, pages, config, quantise=True), Shape.of(draft_weights), pages)
+        draft = DraftModel(small, profile.drafts.get(short_name(config.draft), DraftFit()), shape.vocabulary)
+    del weights, draft_weights
+    _return_memory()
+    return Engine(model, Drafter(Copier(model, profile), draft), Codec(tokenizer), end_tokens)
+
+
+def load_weights(name: str, config: EngineConfig) -> PreTrainedModel:
+    _refuse_inexact(AutoConfig.from_pretrained(name).get_text_config())
+    placement: dict[str, Any] = {}
+    if config.gpus:
+        if torch.cuda.device_count() < config.gpus:
+            raise RuntimeError(f"it needs {config.gpus:g} GPUs, but torch sees {torch.cuda.device_count()}")
+        placement["device_map"] = "balanced" if config.gpus > 1 and name == config.model else {"": 0}
+    model: PreTrainedModel = AutoModelForCausalLM.from_pretrained(name, dtype=_dtype(config), **placement)
+    if config.gpus and any(parameter.device.type != "cuda" for parameter in model.parameters()):
+        raise RuntimeError("its weights do not fit in GPU memory")
+    if not model.is_backend_compatible():
+        raise UnsupportedModel("its transformers definition does not take an attention function")
+    return model
+
+
+def make_backend(weights: PreTrainedModel, pages: int, config: EngineConfig, quantise: bool = False) -> Backend:
+    threads = config.threads or cores()
+    torch.set_num_threads(threads)
+    if config.kernels == "auto" and fused.supports(weights):
+        return fused.FusedBackend(weights, pages, threads, quantise)
+    return PortableBackend(weights, pages)
+
+
+def cores() -> int:
+    """The physical cores that this process may use."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, psutil.cpu_count(logical=False) or allowed)
+
+
+def _load_draft(config: EngineConfig, tokenizer: Any) -> PreTrainedModel | None:
+    if not config.draft:
+        return None
+    if AutoTokenizer.from_pretrained(config.draft).get_vocab() == tokenizer.get_vocab():
+        return load_weights(config.draft, config)
+    reason = f"the draft model {config.draft} has another tokenizer"
+    if not config.draft_optional:
+        raise UnsupportedModel(f"{reason}; choose one of the same family, or set draft to none")
+    logger.warning("Drafting by lookup only: %s.", reason)
+    return None
+
+
+def _refuse_inexact(config: Any) -> None:
+    if others := set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
+        raise UnsupportedModel(f"it has layers of type {others.pop()}")
+    rope = getattr(config, "rope_parameters", None) or {}
+    for parameters in [rope, *(value for value in rope.values() if isinstance(value, dict))]:
+        if (kind := parameters.get("rope_type")) in ("dynamic", "longrope"):
+            raise UnsupportedModel(f"with {kind} RoPE, requests in one batch would change each other's answers")
+
+
+def _dtype(config: EngineConfig) -> torch.dtype:
+    if config.dtype != "auto":
+        dtype: torch.dtype = getattr(torch, config.dtype)
+        return dtype
+    if config.gpus:
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    # Without instructions for it, a bf16 matrix product is several times slower than a float32 one.
+    capabilities = torch.cpu.get_capabilities()
+    return torch.bfloat16 if capabilities.get("avx512_bf16") or capabilities.get("bf16") else torch.float32
+
+
+def _pages(config: EngineConfig, weights: PreTrainedModel, draft: PreTrainedModel | None) -> int:
+    """How many pages the budget buys. The draft model gets as many, and a page has its hidden states too."""
+    if config.kv_gib:
+        budget = config.kv_gib * _GIB
+    elif config.gpus:  # layers, and so their pages, are spread evenly: the fullest device sets the limit
+        devices, share = range(max(1, int(config.gpus))), min(1.0, config.gpus) * _GPU_HEADROOM
+        free = [torch.cuda.mem_get_info(each)[1] * share - torch.cuda.memory_allocated(each) for each in devices]
+        budget = min(free) * len(devices)
+    else:
+        budget = min(_CPU_KV_GIB * _GIB, psutil.virtual_memory().total / 6)
+    shape = Shape.of(weights)
+    per_token = 4 * shape.hidden + sum(Shape.of(m).kv_values * m.dtype.itemsize for m in (weights, draft) if m)
+    if budget < 2 * PAGE * per_token:
+        raise RuntimeError(f"{budget / _GIB:.3g} GiB is too little for its KV cache")
+    return min(int(budget // (PAGE * per_token)), MAX_RUNNING * pages_for(shape.context))
+
+
+def _return_memory() -> None:
+    """Packing weights leaves the heap full of holes, which glibc keeps unless it is asked."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

@@ -1,0 +1,1 @@
+"""Speculation: what to draft, how much of it, and how to verify it."""

@@ -1,0 +1,73 @@
+"""Prompt lookup and PLD+ (arXiv 2412.01447): find where in the context the answer is being copied from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float32]
+
+Ranking = Literal["ngram", "hidden", "attention"]
+
+# Scores candidate positions, given how many tokens up to each one match the end of the text.
+Ranker = Callable[[Ints, Ints], Floats]
+
+LONGEST_MATCH = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    continuation: Ints
+    length: int
+    score: float
+
+
+def match_lengths(source: Ints, positions: Ints, tokens: Ints) -> Ints:
+    """How many tokens of `source`, up to and including each position, equal the end of `tokens`."""
+    back = np.arange(min(LONGEST_MATCH, len(tokens)))
+    places = positions[:, None] - back
+    equal = (source.take(places, mode="clip") == tokens[-1 - back]) & (places >= 0)
+    lengths: Ints = np.logical_and.accumulate(equal, axis=1).sum(axis=1)
+    return lengths
+
+
+def candidates(source: Ints, tokens: Ints) -> Ints:
+    """The positions that hold the newest token and have a token on either side."""
+    return np.flatnonzero(source[1:-1] == tokens[-1]) + 1
+
+
+def look_up(source: Ints, tokens: Ints, rank: Ranker) -> Match | None:
+    """What follows the best occurrence in `source` of the newest token. A negative score rules an occurrence out."""
+    positions = candidates(source, tokens)
+    if not len(positions):
+        return None
+    lengths = match_lengths(source, positions, tokens)
+    scores = rank(positions, lengths)
+    best = np.lexsort((lengths, scores))[-1]  # ties go to the longer match, then to the later one
+    if scores[best] < 0:
+        return None
+    return Match(source[positions[best] + 1 :], int(lengths[best]), float(scores[best]))
+
+
+def by_ngram(positions: Ints, lengths: Ints) -> Floats:
+    """Plain prompt lookup has no score of its own, which leaves the longest match to win."""
+    return np.zeros(len(positions), np.float32)
+
+
+def by_hidden_state(states: Callable[[Ints], Floats], newest: int) -> Ranker:
+    """PLD+ (h): the cosine of the states before the candidate and before the newest token. States have length 1."""
+
+    def rank(positions: Ints, lengths: Ints) -> Floats:
+        before = states(np.append(positions, newest) - 1)
+        cosines: Floats = np.einsum("ij,j->i", before[:-1], before[-1])  # BLAS would start threads of its own
+        return cosines
+
+    return rank
+
+
+def by_attention(rows: Callable[[], Floats]) -> Ranker:
+    """PLD+ (a): the most attention that any induction head paid the candidate while producing the newest token."""
+    return lambda positions, lengths: rows()[:, positions].max(axis=0)

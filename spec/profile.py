@@ -1,0 +1,100 @@
+"""What calibration found out about a model, and where that is kept."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
+
+HEADS = 50
+
+Weight = Annotated[float, Field(ge=-100, le=100)]
+Weights = tuple[Weight, Weight, Weight, Weight]  # of `acceptance.copy_features`
+
+
+class ProfileError(ValueError):
+    pass
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class CopyFit(_Strict):
+    ngram: Weights = (-0.3, 1.0, -0.9, 0.0)
+    hidden: Weights = (0.0, 0.9, -3.0, 3.0)
+    attention: Weights = (-0.2, 1.0, -1.8, 2.5)
+
+
+class DraftFit(_Strict):
+    """Turns a draft model's scores into the probability that a token is the large model's choice."""
+
+    agreement: float = Field(0.7, ge=0, le=1)
+    sharpness: float = Field(1.5, gt=0, le=100)
+    copy_bonus: Weight = 0.5
+    copy_weight: Weight = 0.5
+
+
+class Profile(_Strict):
+    version: Literal[1] = 1
+    model: str
+    layers: PositiveInt
+    heads_per_layer: PositiveInt
+    state_layer: NonNegativeInt
+    induction_heads: list[tuple[NonNegativeInt, NonNegativeInt]] = Field(min_length=1)
+    copies: CopyFit = CopyFit()
+    drafts: dict[str, DraftFit] = {}  # by the draft model's short name
+
+    @model_validator(mode="after")
+    def _within_the_model(self) -> Self:
+        if self.state_layer >= self.layers:
+            raise ValueError(f"state_layer {self.state_layer} is not one of {self.layers} layers")
+        for layer, head in self.induction_heads:
+            if layer >= self.layers or head >= self.heads_per_layer:
+                raise ValueError(f"the model has no head {head} in layer {layer}")
+        return self
+
+    @classmethod
+    def guess(cls, model: str, layers: int, heads: int) -> "Profile":
+        """For a model that was never calibrated: a layer a third of the way up, and heads spread over those above."""
+        above = [(layer, head) for layer in range(layers // 3, layers) for head in range(heads)]
+        spread = above[:: -(-len(above) // HEADS)]
+        return cls(model=model, layers=layers, heads_per_layer=heads, state_layer=layers // 3, induction_heads=spread)
+
+    def check(self, model: str, layers: int, heads: int) -> None:
+        if (short_name(self.model), self.layers, self.heads_per_layer) != (short_name(model), layers, heads):
+            raise ProfileError(
+                f"The profile is for {self.model} ({self.layers} layers of {self.heads_per_layer} heads), not for "
+                f"{model} ({layers} layers of {heads} heads). Run `skelter calibrate` for this model."
+            )
+
+
+def short_name(model: str) -> str:
+    """The same for a hub id and for a folder that holds a copy."""
+    return Path(model).name
+
+
+def user_path(model: str) -> Path:
+    home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    return home / "skelter" / "profiles" / f"{short_name(model)}.json"
+
+
+def read(path: Path) -> Profile:
+    try:
+        return Profile.model_validate_json(path.read_text(encoding="utf-8-sig"))
+    except (OSError, UnicodeDecodeError) as error:
+        raise ProfileError(f"Cannot read the profile {path}: {error}") from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = ": ".join([*map(str, first["loc"]), first["msg"]])
+        raise ProfileError(
+            f"The profile {path} is damaged or from a newer Skelter ({cause}). Run `skelter calibrate` to replace it."
+        ) from error
+
+
+def find(model: str, path: Path | None = None) -> Profile | None:
+    """The profile at `path`; otherwise the user's own for this model, or the one that ships."""
+    if path:
+        return read(path)
+    own = user_path(model)
+    return next((read(each) for each in (own, Path(__file__).parent / "profiles" / own.name) if each.exists()), None)

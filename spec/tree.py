@@ -1,0 +1,78 @@
+"""A draft: guesses at what follows the newest token, as a tree. A plain draft is a tree with one branch."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+ROOT = -1  # the newest token
+
+Source = Literal["context", "prediction", "model"]
+
+
+@dataclass(slots=True)
+class Tree:
+    """Lists with an entry a node. A parent comes before its children."""
+
+    tokens: list[int] = field(default_factory=list)
+    parents: list[int] = field(default_factory=list)
+    odds: list[float] = field(default_factory=list)  # the probability that a node is right if its parent is
+    sources: list[Source] = field(default_factory=list)
+    _children: dict[int, dict[int, int]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def children(self, node: int) -> dict[int, int]:
+        """The nodes that follow this one, by token."""
+        return self._children.get(node, {})
+
+    def add(self, parent: int, token: int, odds: float, source: Source) -> int:
+        """Add a node, or revise its odds if it is there."""
+        node = self._children.setdefault(parent, {}).setdefault(token, len(self))
+        if node < len(self):
+            self.odds[node] = odds
+        else:
+            self.tokens.append(token)
+            self.parents.append(parent)
+            self.odds.append(odds)
+            self.sources.append(source)
+        return node
+
+    def chances(self) -> list[float]:
+        """Each node's probability of being accepted. No node has more than its parent."""
+        chances: list[float] = []
+        for parent, odds in zip(self.parents, self.odds, strict=True):
+            chances.append(odds if parent == ROOT else odds * chances[parent])
+        return chances
+
+    def path(self, node: int) -> list[int]:
+        """The tokens from the root's child down to this node."""
+        tokens = []
+        while node != ROOT:
+            tokens.append(self.tokens[node])
+            node = self.parents[node]
+        return tokens[::-1]
+
+    def subtree(self, nodes: Iterable[int]) -> "Tree":
+        """Only these nodes, likeliest branch first, so that accepted tokens tend to be in place already."""
+        kept, tree, stack = set(nodes), Tree(), [(ROOT, ROOT)]
+        while stack:
+            node, parent = stack.pop()
+            if node != ROOT:
+                parent = tree.add(parent, self.tokens[node], self.odds[node], self.sources[node])
+            children = sorted(kept.intersection(self.children(node).values()), key=self.odds.__getitem__)
+            stack += [(child, parent) for child in children]
+        return tree
+
+
+def verify(draft: Tree, sample_after: Callable[[int], int]) -> Iterator[tuple[int, int | None]]:
+    """Sample the target after each node for as long as the draft has guessed the sample.
+
+    Yields each sample with the node that guessed it; the last has none. Every token is the target's own sample given
+    the tokens before it, so no draft can change the distribution.
+    """
+    node: int | None = ROOT
+    while node is not None:
+        token = sample_after(node)
+        node = draft.children(node).get(token)
+        yield token, node
