@@ -1,5 +1,6 @@
 """What the engine needs from the code that runs a model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -44,14 +45,14 @@ class Shape:
 
 class Output(NamedTuple):
     logits: Floats  # [output rows, vocabulary]
-    states: Floats  # [rows, hidden], or no rows if none were asked for
+    states: Floats  # [state layers, rows, hidden]
 
 
 class Backend(Protocol):
     """A model's weights and the memory of its KV pages. Which page holds what is the caller's business."""
 
-    def forward(self, batch: Batch, state_layer: int | None) -> Output:
-        """Store every row's keys and values. The states are the input of layer `state_layer`."""
+    def forward(self, batch: Batch, state_layers: Sequence[int]) -> Output:
+        """Store every row's keys and values. The states are the inputs of `state_layers`, which are in rising order."""
 
     def attention(self, row: int, pages: Ints, length: int, heads: Ints) -> Floats:
         """[heads, length] the attention of a row of the last batch, for each (layer, head), over `length` places."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from skelter.engine.batch import PAGE, Ints
+from skelter.spec.lookup import common_length
 
 
 @dataclass(eq=False, slots=True)
@@ -17,12 +18,6 @@ class Context:
     salt: str
     length: int = 0
     pages: list[int] = field(default_factory=list)
-
-
-def common_length(a: Ints, b: Ints) -> int:
-    size = min(len(a), len(b))
-    differences = np.flatnonzero(a[:size] != b[:size])
-    return int(differences[0]) if len(differences) else size
 
 
 def pages_for(length: int) -> int:

@@ -58,9 +58,8 @@ class Copier:
 
     def _estimate(self, sequence: Sequence, match: Match, ranking: Ranking, source: Source) -> Copy:
         fixed = sequence.request.draft_tokens
-        # Text that runs into its own end is repeating itself, so the copy goes round again.
         count = min(MAX_DRAFT if fixed is None else fixed, sequence.room)
-        tokens = match.continuation[:count] if source == "prediction" else np.resize(match.continuation[:count], count)
+        tokens = match.continuation[:count] if source == "prediction" else match.copy(count)
         odds = sequence.habits.copy_odds(getattr(self._fit, ranking), match, len(tokens))
         if fixed is None:
             count = max(1, int(np.count_nonzero(odds.cumprod() > _HOPELESS)))

@@ -74,7 +74,7 @@ class Drafter:
 def _pass_seconds(model: DraftModel, work: list[tuple[Growing, list[int]]]) -> float:
     cost = model.model.cost
     context = sum(draft.sequence.length for draft, _ in work)
-    return cost.seconds(sum(len(nodes) for _, nodes in work)) + context * cost.per_context_token
+    return cost.seconds(sum(len(nodes) for _, nodes in work)) + cost.reading(context)
 
 
 def _share(drafts: list[Growing], chances: list[list[float]], budget: Budget) -> tuple[list[list[int]], float]:
@@ -89,7 +89,9 @@ def _share(drafts: list[Growing], chances: list[list[float]], budget: Budget) ->
             continue
         nodes = chosen[index] = sorted(range(len(values)), key=lambda node: -values[node])[: min(size, budget.room)]
         gain = sum(values[node] for node in nodes)
-        budget = replace(budget, rows=budget.rows + len(nodes), tokens=budget.tokens + gain, room=budget.room - len(nodes))
+        budget = replace(
+            budget, rows=budget.rows + len(nodes), tokens=budget.tokens + gain, room=budget.room - len(nodes)
+        )
     picks, rate = choose(free, budget)
     for pick in picks:
         chosen[owners[pick][0]].append(owners[pick][1])

@@ -4,7 +4,6 @@ from collections.abc import Collection
 
 from skelter.engine.backend import MAX_ROWS
 from skelter.engine.batch import Floats, Span
-from skelter.engine.cache import common_length
 from skelter.engine.drafting import NO_DRAFT, Draft, Drafter, learn
 from skelter.engine.model import Model
 from skelter.engine.request import Delta, InvalidRequest, Refusal, Request
@@ -12,6 +11,7 @@ from skelter.engine.scheduler import schedule
 from skelter.engine.sequence import Sequence
 from skelter.engine.text import Codec
 from skelter.spec.budget import Budget
+from skelter.spec.lookup import common_length
 from skelter.spec.tree import verify
 
 MAX_RUNNING = 64
@@ -26,7 +26,6 @@ class Engine:
         self.model, self.drafter, self.codec, self._end_tokens = model, drafter, codec, end_tokens
         self.waiting: list[Sequence] = []
         self.running: list[Sequence] = []  # oldest first
-        self._brisk = max(_WORTH_WAITING, model.cost.rows_within(_BRISK))
 
     def prepare(self, request: Request) -> Sequence:
         """Tokenise a request, or raise InvalidRequest."""
@@ -34,7 +33,9 @@ class Engine:
         if messages := [message for message in request.prompt if isinstance(message, dict)]:
             prompt = self.codec.encode_chat(messages, request.opening)
         if not prompt or min(prompt) < 0 or max(prompt) >= self.model.shape.vocabulary:
-            raise InvalidRequest(Refusal("The prompt is empty or holds a token that the model lacks.", None, "messages"))
+            raise InvalidRequest(
+                Refusal("The prompt is empty or holds a token that the model lacks.", None, "messages")
+            )
         if len(prompt) >= self.model.limit:
             reason = (
                 f"This model's maximum context length is {self.model.limit} tokens, answer included, "
@@ -63,7 +64,8 @@ class Engine:
     def step(self) -> dict[Sequence, Delta | Exception]:
         self._make_room()
         self._admit()
-        shares = schedule([sequence.pending for sequence in self.running], MAX_ROWS, self._brisk)
+        brisk = max(_WORTH_WAITING, self.model.cost.rows_within(_BRISK))
+        shares = schedule([sequence.pending for sequence in self.running], MAX_ROWS, brisk)
         work = {sequence: share for sequence, share in zip(self.running, shares, strict=True) if share}
         drafts = self._draft(work)
         spans = [self._span(sequence, share, drafts.get(sequence, NO_DRAFT)) for sequence, share in work.items()]
@@ -118,7 +120,7 @@ class Engine:
 
     def _draft(self, work: dict[Sequence, int]) -> dict[Sequence, Draft]:
         cost, rows = self.model.cost, sum(work.values())
-        reading = cost.per_context_token * sum(sequence.context.length for sequence in work)
+        reading = cost.reading(sum(sequence.context.length for sequence in work))
         writing = [sequence for sequence in work if sequence.pending == 1]
         drafts = self.drafter.propose(writing, Budget(cost, rows, rows, reading, MAX_ROWS - rows))
         return {
@@ -137,7 +139,9 @@ class Engine:
     def _advance(self, sequence: Sequence, draft: Draft, logits: Floats) -> Delta:
         """`logits` has a row for the newest token, then one for each node of the draft."""
         first_place, samples = sequence.length, []
-        for token, node in verify(draft.tree, lambda node: sequence.sampler.sample(logits[node + 1], sequence.position)):
+        for token, node in verify(
+            draft.tree, lambda node: sequence.sampler.sample(logits[node + 1], sequence.position)
+        ):
             sequence.append(token)
             samples.append((token, node))
             if sequence.finish_reason:

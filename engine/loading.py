@@ -31,7 +31,18 @@ _CPU_KV_GIB = 4.0
 _GPU_HEADROOM = 0.85
 
 
+class LoadError(RuntimeError):
+    """Names the model and the cause, in one line."""
+
+
 def load_engine(config: EngineConfig) -> Engine:
+    try:
+        return _assemble(config)
+    except Exception as error:
+        raise LoadError(f"Cannot load {config.model}: {' '.join(str(error).split())}") from error
+
+
+def _assemble(config: EngineConfig) -> Engine:
     tokenizer = AutoTokenizer.from_pretrained(config.model)
     if not tokenizer.chat_template:
         raise UnsupportedModel("it has no chat template; use an instruction-tuned model")

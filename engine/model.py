@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from math import inf
 
 import numpy as np
 
@@ -10,13 +11,19 @@ from skelter.engine.batch import PAGE, Floats, Ints, Span, pack, slots_of
 from skelter.engine.cache import Context, KVCache
 from skelter.spec.budget import StepCost
 
-_WIDTHS = (1, 3, 6, 12, 18, 24, 36, 60)
+_WIDTHS = (1, 6, 12, 24, 60)
 _ROUNDS = 3
+
+
+def unit(vectors: Floats) -> Floats:
+    scaled: Floats = vectors / (np.sqrt(np.einsum("...i,...i->...", vectors, vectors))[..., None] + 1e-12)
+    return scaled
 
 
 class Model:
     def __init__(self, backend: Backend, shape: Shape, pages: int, state_layer: int | None = None) -> None:
-        self.backend, self.shape, self.state_layer = backend, shape, state_layer
+        self.backend, self.shape = backend, shape
+        self._state_layers = [] if state_layer is None else [state_layer]
         self.limit = min(shape.context, pages * PAGE)
         self.cache = KVCache(pages, self._copy)
         # Unit-length hidden states, slot for slot with the keys and values, so that a reused prefix can be ranked.
@@ -25,10 +32,11 @@ class Model:
 
     def forward(self, spans: Sequence[Span]) -> list[Floats]:
         """Each span's logits, [outputs, vocabulary]."""
-        batch = pack(spans)
-        logits, states = self.backend.forward(batch, self.state_layer)
-        if self.state_layer is not None:
-            self._states[batch.slots] = states / (np.sqrt(np.einsum("ij,ij->i", states, states))[:, None] + 1e-12)
+        started, batch = time.perf_counter(), pack(spans)
+        logits, states = self.backend.forward(batch, self._state_layers)
+        if self._state_layers:
+            self._states[batch.slots] = unit(states[0])
+        self.cost.observe(len(batch.tokens), sum(span.start for span in spans), time.perf_counter() - started)
         ends = np.cumsum(batch.outputs).tolist()
         return [logits[end - span.outputs : end] for span, end in zip(spans, ends, strict=True)]
 
@@ -54,12 +62,9 @@ class Model:
 
     def _measure(self) -> StepCost:
         """Time a step at several widths, in rounds, so that a busy moment spoils no width's best time."""
-        widths = [width for width in _WIDTHS if width <= self.limit]
-        seconds = np.full(len(widths), np.inf)
-        for _ in range(_ROUNDS):
-            for index, width in enumerate(widths):
-                started = time.perf_counter()
-                self.forward([Span(range(width), 0, [0], outputs=width)])
-                seconds[index] = min(seconds[index], time.perf_counter() - started)
-        # A one-token step is bound by memory, so a token of context costs its share of the bytes.
-        return StepCost.through(widths, seconds, seconds[0] * self.shape.kv_values / self.shape.parameters)
+        best = dict.fromkeys([width for width in _WIDTHS if width <= self.limit], inf)
+        for width in [*best] * _ROUNDS:
+            batch, started = pack([Span(range(width), 0, [0], outputs=width)]), time.perf_counter()
+            self.backend.forward(batch, self._state_layers)
+            best[width] = min(best[width], time.perf_counter() - started)
+        return StepCost.fit([*best], [*best.values()], self.shape.kv_values / self.shape.parameters)

@@ -1,5 +1,6 @@
 """Runs a transformers model definition on any device, with our paged attention in place of its own."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -129,21 +130,23 @@ class PortableBackend:
             _prepack(model)
 
     @torch.inference_mode()
-    def forward(self, batch: Batch, state_layer: int | None) -> Output:
+    def forward(self, batch: Batch, state_layers: Sequence[int]) -> Output:
         views = [_view(batch, span, *bounds) for span, bounds in enumerate(pairwise(batch.bounds.tolist()))]
         output_rows = batch.output_rows
         result = self._model(
             input_ids=torch.from_numpy(batch.tokens).to(self._device)[None],
             position_ids=torch.from_numpy(batch.positions).to(self._device)[None],
             logits_to_keep=torch.from_numpy(output_rows) if len(output_rows) else 1,
-            output_hidden_states=state_layer is not None and [state_layer],
+            output_hidden_states=list(state_layers) or False,
             use_cache=False,
             paged=_Pass(self._layers, self._capacity, torch.from_numpy(batch.slots), views),
         )
         if len(self._layers) != self._shape.layers:
             raise UnsupportedModel("not all of its layers are attention layers")
-        states = torch.empty(0, self._shape.hidden) if state_layer is None else result.hidden_states[state_layer][0]
-        return Output(result.logits[0, : len(output_rows)].cpu().float().numpy(), states.cpu().float().numpy())
+        states = torch.empty(len(state_layers), len(batch.tokens), self._shape.hidden)
+        for index, layer in enumerate(state_layers):
+            states[index] = result.hidden_states[layer][0]
+        return Output(result.logits[0, : len(output_rows)].cpu().float().numpy(), states.numpy())
 
     @torch.inference_mode()
     def attention(self, row: int, pages: Ints, length: int, heads: Ints) -> Floats:

@@ -2,37 +2,56 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
+from math import exp, log
+from typing import TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-_TABLE = 1024
+_LEARNING_RATE = 0.15
+_OUTLIER = 0.3  # the most that one step's error, as a logarithm, counts for
+
+Rows = TypeVar("Rows", float, NDArray[np.float64])
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class StepCost:
-    """The seconds that a forward pass takes."""
+    """The seconds that a forward pass takes: a roofline, flat while memory is the limit, with a rounded knee."""
 
-    by_rows: NDArray[np.float64]
-    per_context_token: float = 0.0
+    floor: float  # of reading the weights
+    per_row: float  # of arithmetic
+    knee: float = 4.0  # 1 if the two add up; the larger, the better they overlap
+    context_share: float = 0.0  # the bytes of one token's keys and values, over those of the weights
 
     @classmethod
-    def through(cls, widths: Sequence[int], seconds: ArrayLike, per_context_token: float = 0.0) -> "StepCost":
-        """Join measured points with straight lines, and go on at the slope of the upper half."""
-        times = np.minimum.accumulate(np.asarray(seconds, np.float64)[::-1])[::-1]  # noise only ever adds time
-        middle = (len(widths) - 1) // 2
-        slope = (times[-1] - times[middle]) / max(1, widths[-1] - widths[middle])
-        rows = np.arange(_TABLE + 1)
-        return cls(np.interp(rows, widths, times) + slope * np.maximum(0, rows - widths[-1]), per_context_token)
+    def fit(cls, widths: Sequence[int], seconds: Sequence[float], context_share: float = 0.0) -> "StepCost":
+        rows, times = np.array(widths, np.float64), np.array(seconds)
+        shares = np.linspace(0.05, 1, 20).tolist()
+        curves = [
+            cls(min(seconds) * a, seconds[-1] / widths[-1] * b, knee, context_share)
+            for a, b, knee in product(shares[-5:], shares, (4, 3, 2, 1.5, 1))
+        ]
+        return min(curves, key=lambda curve: float(np.square(np.log(curve.seconds(rows) / times)).sum()))
 
-    def seconds(self, rows: int) -> float:
-        """For any number of rows, in as many passes as they need."""
-        passes, rest = divmod(rows, _TABLE)
-        return float(passes * self.by_rows[-1] + (self.by_rows[rest] if rest else 0))
+    def seconds(self, rows: Rows) -> Rows:
+        return (self.floor**self.knee + (self.per_row * rows) ** self.knee) ** (1 / self.knee)  # type: ignore[no-any-return]
+
+    def reading(self, context_tokens: int) -> float:
+        """What it adds to a step to attend to this many earlier tokens."""
+        return self.floor * self.context_share * context_tokens
 
     def rows_within(self, factor: float) -> int:
-        """The widest step that takes at most `factor` times as long as the narrowest."""
-        return int(np.searchsorted(self.by_rows, factor * self.by_rows[1], side="right")) - 1
+        """The widest step that takes at most `factor` times the floor."""
+        return int((factor**self.knee - 1) ** (1 / self.knee) * self.floor / self.per_row)
+
+    def observe(self, rows: int, context_tokens: int, seconds: float) -> None:
+        """Follow the machine, whose memory bandwidth changes with what else runs on it."""
+        error = log(seconds / (self.seconds(rows) + self.reading(context_tokens)))
+        change = _LEARNING_RATE * max(-_OUTLIER, min(_OUTLIER, error))
+        memory_bound = (self.floor / self.seconds(rows)) ** self.knee
+        self.floor *= exp(change * memory_bound)
+        self.per_row *= exp(change * (1 - memory_bound))
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +74,6 @@ def choose(chances: Sequence[float], budget: Budget) -> tuple[list[int], float]:
     values = np.asarray(chances, np.float64)
     best_first = np.argsort(-values, kind="stable")[: budget.room]
     expected = budget.tokens + np.concatenate([[0.0], np.cumsum(values[best_first])])
-    rates = expected / (budget.seconds + budget.cost.by_rows[budget.rows : budget.rows + len(expected)])
+    rates = expected / (budget.seconds + budget.cost.seconds(budget.rows + np.arange(len(expected), dtype=np.float64)))
     count = int(rates.argmax())
     return best_first[:count].tolist(), float(rates[count])

@@ -12,10 +12,15 @@ Floats = NDArray[np.float32]
 
 Ranking = Literal["ngram", "hidden", "attention"]
 
-# Scores candidate positions, given how many tokens up to each one match the end of the text.
-Ranker = Callable[[Ints, Ints], Floats]
+Ranker = Callable[[Ints], Floats]  # a score for each candidate position
 
 LONGEST_MATCH = 64
+
+
+def common_length(a: Ints, b: Ints) -> int:
+    size = min(len(a), len(b))
+    differences = np.flatnonzero(a[:size] != b[:size])
+    return int(differences[0]) if len(differences) else size
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +28,10 @@ class Match:
     continuation: Ints
     length: int
     score: float
+
+    def copy(self, count: int) -> Ints:
+        """Text that runs into its own end is repeating itself, so the copy goes round again."""
+        return np.resize(self.continuation[:count], count)
 
 
 def match_lengths(source: Ints, positions: Ints, tokens: Ints) -> Ints:
@@ -44,15 +53,12 @@ def look_up(source: Ints, tokens: Ints, rank: Ranker) -> Match | None:
     positions = candidates(source, tokens)
     if not len(positions):
         return None
-    lengths = match_lengths(source, positions, tokens)
-    scores = rank(positions, lengths)
+    lengths, scores = match_lengths(source, positions, tokens), rank(positions)
     best = np.lexsort((lengths, scores))[-1]  # ties go to the longer match, then to the later one
-    if scores[best] < 0:
-        return None
-    return Match(source[positions[best] + 1 :], int(lengths[best]), float(scores[best]))
+    return None if scores[best] < 0 else Match(source[positions[best] + 1 :], int(lengths[best]), float(scores[best]))
 
 
-def by_ngram(positions: Ints, lengths: Ints) -> Floats:
+def by_ngram(positions: Ints) -> Floats:
     """Plain prompt lookup has no score of its own, which leaves the longest match to win."""
     return np.zeros(len(positions), np.float32)
 
@@ -60,7 +66,7 @@ def by_ngram(positions: Ints, lengths: Ints) -> Floats:
 def by_hidden_state(states: Callable[[Ints], Floats], newest: int) -> Ranker:
     """PLD+ (h): the cosine of the states before the candidate and before the newest token. States have length 1."""
 
-    def rank(positions: Ints, lengths: Ints) -> Floats:
+    def rank(positions: Ints) -> Floats:
         before = states(np.append(positions, newest) - 1)
         cosines: Floats = np.einsum("ij,j->i", before[:-1], before[-1])  # BLAS would start threads of its own
         return cosines
@@ -70,4 +76,4 @@ def by_hidden_state(states: Callable[[Ints], Floats], newest: int) -> Ranker:
 
 def by_attention(rows: Callable[[], Floats]) -> Ranker:
     """PLD+ (a): the most attention that any induction head paid the candidate while producing the newest token."""
-    return lambda positions, lengths: rows()[:, positions].max(axis=0)
+    return lambda positions: rows()[:, positions].max(axis=0)

@@ -1,5 +1,6 @@
 """What calibration found out about a model, and where that is kept."""
 
+import json
 import os
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -90,6 +91,14 @@ def read(path: Path) -> Profile:
         raise ProfileError(
             f"The profile {path} is damaged or from a newer Skelter ({cause}). Run `skelter calibrate` to replace it."
         ) from error
+
+
+def write(profile: Profile, path: Path) -> None:
+    """A field a line. The file is replaced in one step, so that a server never reads half of one."""
+    fields = (f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in profile.model_dump().items())
+    partial = path.with_name(f"{path.name}.partial")
+    partial.write_text("{\n" + ",\n".join(fields) + "\n}\n", encoding="utf-8")
+    partial.replace(path)
 
 
 def find(model: str, path: Path | None = None) -> Profile | None:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from skelter.engine.batch import PAGE, Batch, Floats, Ints
 from skelter.engine.fused.scalar import exp, f32, to_bf16
-from skelter.engine.fused.simd import BF16_PAIRS, BF16_ROWS, COLUMNS, address, kernel, multiply
+from skelter.engine.fused.simd import BF16_PAIRS, BF16_ROWS, COLUMNS, address, kernel, larger, multiply
 from skelter.engine.fused.team import Worker, phase
 
 QUERIES = 36  # the most queries, over all heads that share a key head, in one task
@@ -64,39 +64,30 @@ def store(
 
 @kernel
 def score(scores: Floats, queries: Bf16, table: Ints, pages: Pages, layer: int, kv_head: int) -> None:
-    """scores[page, query, 64] = each query's product with the keys in the pages of `table`."""
+    """scores[query, place] = each query's product with the keys in the pages of `table`."""
     scores.fill(0)
     for page in range(len(table)):
         following = address(pages.values[table[0], layer, kv_head])
         if page + 1 < len(table):
             following = address(pages.keys[table[page + 1], layer, kv_head])
         panel = address(pages.keys[table[page], layer, kv_head])
-        multiply(BF16_PAIRS, scores[page], queries, panel, queries.shape[1] // 2, following)
+        multiply(BF16_PAIRS, scores[:, page * PAGE :], queries, panel, queries.shape[1] // 2, following)
 
 
 @kernel
-def weigh(scores: Floats, query: int, place: int, blind: NDArray[np.bool_], scale: float, lanes: Floats) -> float:
+def weigh(row: Floats, place: int, blind: NDArray[np.bool_], scale: float) -> float:
     """Turn one query's scores into softmax weights that are not yet divided by their sum, and return the sum."""
-    for page in range(place // PAGE, len(scores)):
-        scores[page, query, max(0, place + 1 - page * PAGE) :].fill(_MASKED)
+    row[place + 1 :].fill(_MASKED)
     for back in range(len(blind)):
         if blind[back]:
-            scores[(place - back) // PAGE, query, (place - back) % PAGE] = _MASKED
-    lanes.fill(_MASKED)
-    for page in range(len(scores)):
-        part = scores[page, query]
-        for i in range(PAGE):
-            lanes[i] = max(lanes[i], part[i])
-    top, factor = f32(_MASKED), f32(scale)
-    for i in range(PAGE):
-        top = max(top, lanes[i])
-    # Integers add up to the same in any order, wherever a tree has put a token's ancestors.
-    total = 0
-    for page in range(len(scores)):
-        part = scores[page, query]
-        for i in range(PAGE):
-            part[i] = exp((part[i] - top) * factor)
-            total += np.int64(part[i] * f32(2**40))
+            row[place - back] = _MASKED
+    top, factor, total = f32(_MASKED), f32(scale), 0
+    for i in range(len(row)):
+        top = larger(top, row[i])
+    for i in range(len(row)):
+        row[i] = exp((row[i] - top) * factor)
+    for i in range(len(row)):  # integers add up to the same wherever a tree has put a token's ancestors
+        total += np.int64(row[i] * f32(2**40))
     return total / 2**40
 
 
@@ -109,29 +100,30 @@ def attend(
     batch: Batch,
     pages: Pages,
     layer: int,
-    scratch: Floats,  # [(pages + 2) * QUERIES, 64] this thread's own
+    scratch: Floats,  # [(pages + 3) * QUERIES, 64] this thread's own
 ) -> None:
     """One phase, with a task for each key head and piece."""
     kv_heads, _, size = queries.shape
-    group = out.shape[1] // size // kv_heads
+    group, scale = out.shape[1] // size // kv_heads, size**-0.5
     for task in phase(worker, kv_heads * len(pieces)):
         kv_head, piece = task // len(pieces), pieces[task % len(pieces)]
         span, first, rows, target = piece[0], piece[1], piece[2], piece[3]
         count, length = rows * group, batch.places[first + rows - 1] + 1
         table = batch.pages[span, : -(-length // PAGE)]
+        pitch = len(table) | 1  # an odd number of pages keeps the rows out of each other's cache sets
         totals, sums = scratch[0], scratch[1 : 1 + count]
-        scores = scratch[1 + count : 1 + count * (1 + len(table))].reshape(len(table), count, PAGE)
+        scores = scratch[1 + count : 1 + count * (1 + pitch)].reshape(count, pitch * PAGE)
 
         score(scores, queries[kv_head, first * group :], table, pages, layer, kv_head)
         for query in range(count):
             row = first + query // group
-            totals[query] = weigh(scores, query, batch.places[row], batch.blind[row], size**-0.5, sums[0])
+            totals[query] = weigh(scores[query, : len(table) * PAGE], batch.places[row], batch.blind[row], scale)
         for part in range(size // COLUMNS):
             sums.fill(0)
             for page in range(len(table)):
                 panel = address(pages.values[table[page], layer, kv_head, part])
                 following = address(pages.values[table[min(page + 1, len(table) - 1)], layer, kv_head, part])
-                multiply(BF16_ROWS, sums, scores[page], panel, min(PAGE, length - page * PAGE), following)
+                multiply(BF16_ROWS, sums, scores[:, page * PAGE :], panel, min(PAGE, length - page * PAGE), following)
             for query in range(count):
                 head = out[target + query // group, (kv_head * group + query % group) * size + part * COLUMNS :]
                 for i in range(COLUMNS):

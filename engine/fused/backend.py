@@ -1,5 +1,6 @@
 """Packs a transformers Llama for the kernels, and feeds them batches."""
 
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -12,7 +13,7 @@ from skelter.engine.backend import MAX_ROWS, Output, Shape
 from skelter.engine.batch import PAGE, Batch, Floats, Ints
 from skelter.engine.fused import llama
 from skelter.engine.fused.attention import QUERIES, Pages
-from skelter.engine.fused.linear import BLOCK, Inputs, Weights, pack_weights
+from skelter.engine.fused.linear import BLOCK, Inputs, Weights, pack_weights, unpack_rows
 from skelter.engine.fused.memory import allocate, release
 from skelter.engine.fused.simd import COLUMNS
 from skelter.engine.fused.team import Team
@@ -68,7 +69,9 @@ class FusedBackend:
         self._team = Team(threads)
         context = min(shape.context, pages * PAGE)
         self._model = _pack(model, context, quantise)
-        self._embeddings = model.get_input_embeddings().weight.detach().view(torch.uint16).numpy().copy()  # type: ignore[operator]
+        table: Any = model.get_input_embeddings().weight
+        tied = table is model.lm_head.weight and not quantise  # type: ignore[union-attr]
+        self._embeddings = self._model.head if tied else pack_weights([[table.detach()]], quantise=False)
         per_head = (pages, shape.layers, shape.kv_heads)
         self._pages = Pages(
             keys=allocate((*per_head, shape.head_size // 2, PAGE, 2), np.int16),
@@ -76,7 +79,7 @@ class FusedBackend:
         )
         attended, intermediate = shape.heads * shape.head_size, model.config.intermediate_size
         blocks = -(-max(shape.hidden, attended, intermediate) // BLOCK)
-        scratch = max(MAX_ROWS, shape.hidden // COLUMNS, (pages + 2) * QUERIES)
+        scratch = max(MAX_ROWS, shape.hidden // COLUMNS, (pages + 3) * QUERIES)
         self._space = llama.Workspace(
             projected=allocate((MAX_ROWS, attended + 2 * shape.kv_heads * shape.head_size), np.float32),
             queries=allocate((shape.layers, shape.kv_heads, MAX_ROWS * self._group, shape.head_size), np.int16),
@@ -86,7 +89,7 @@ class FusedBackend:
             scratch=allocate((threads, scratch, COLUMNS), np.float32),
         )
 
-    def forward(self, batch: Batch, state_layer: int | None) -> Output:
+    def forward(self, batch: Batch, state_layers: Sequence[int]) -> Output:
         rows, output_rows, shape = len(batch.tokens), batch.output_rows, self._shape
         assert rows <= MAX_ROWS, "the kernels check no bounds"
         assert batch.positions.max() < len(self._model.rotation), "the kernels check no bounds"
@@ -96,9 +99,9 @@ class FusedBackend:
             output_pieces=self._pieces(batch, batch.outputs),
             rows=np.arange(rows),
             output_rows=output_rows,
-            residual=(self._embeddings[batch.tokens].astype(np.uint32) << 16).view(np.float32),
-            state_layer=-1 if state_layer is None else state_layer,
-            states=np.empty((0 if state_layer is None else rows, shape.hidden), np.float32),
+            residual=unpack_rows(self._embeddings, batch.tokens),
+            state_layers=np.array(state_layers, np.int64),
+            states=np.empty((len(state_layers), rows, shape.hidden), np.float32),
             logits=np.empty((len(output_rows), self._model.head.scales.size), np.float32),
         )
         phases = (shape.layers + 1) * llama.PHASES_PER_LAYER

@@ -8,10 +8,21 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from skelter.engine.batch import Floats
+from skelter.engine.batch import Floats, Ints
 from skelter.engine.fused.memory import allocate
-from skelter.engine.fused.scalar import exp, f32, to_bf16
-from skelter.engine.fused.simd import BF16_PAIRS, COLUMNS, INT8_PAIRS, STEP_BYTES, address, kernel, multiply
+from skelter.engine.fused.scalar import ROUNDER, exp, f32, to_bf16
+from skelter.engine.fused.simd import (
+    BF16_PAIRS,
+    COLUMNS,
+    INT8_PAIRS,
+    ROWS,
+    STEP_BYTES,
+    address,
+    bits_of,
+    kernel,
+    larger,
+    multiply,
+)
 from skelter.engine.fused.team import Worker, phase
 
 BLOCK = 256  # inputs multiplied at a time: the weights for them stay in the L1 cache, and int32 sums cannot overflow
@@ -58,6 +69,13 @@ def pack_weights(layers: Sequence[Sequence[Tensor]], quantise: bool, gated: bool
     return Weights(form, inputs, panels, scales)
 
 
+def unpack_rows(weights: Weights, rows: Ints) -> Floats:
+    """Rows of a bf16 matrix, so that tied embeddings need no copy of their own."""
+    pairs = weights.panels[0].view(np.uint32).reshape(-1, weights.inputs // 2, COLUMNS)
+    halves = np.ascontiguousarray(pairs[rows // COLUMNS, :, rows % COLUMNS]).view(np.uint16)
+    return (halves.astype(np.uint32) << 16).view(np.float32)
+
+
 @kernel
 def _normalise(out: Floats, row: Floats, gain: Floats, epsilon: float) -> None:
     out[:COLUMNS].fill(0)
@@ -76,14 +94,14 @@ def _convert(x: Inputs, index: int, row: Floats, form: int) -> None:
     if form == INT8_PAIRS:
         largest = f32(1e-12)
         for i in range(len(row)):
-            largest = max(largest, abs(row[i]))
+            largest = larger(largest, abs(row[i]))
         scale = largest / f32(32767)
     x.scales[index] = scale
     for block in range(-(-len(row) // BLOCK)):
         part, out = row[block * BLOCK : (block + 1) * BLOCK], x.values[block, index]
         if form == INT8_PAIRS:
             for i in range(len(part)):
-                out[i] = np.int16(np.rint(part[i] * (f32(1) / scale)))
+                out[i] = np.int16(bits_of(part[i] * (f32(1) / scale) + ROUNDER))
         else:
             for i in range(len(part)):
                 out[i] = to_bf16(part[i])
@@ -112,15 +130,17 @@ def linear(
             values = normalised
         _convert(x, row, values, weights.form)
 
-    block_bytes = BLOCK // 2 * STEP_BYTES[weights.form]
+    # While memory is the limit, shorter runs keep the prefetches flowing; beyond that, longer ones have less overhead.
+    run = BLOCK // 2 if ROWS < rows <= 2 * ROWS else BLOCK
+    input_bytes = STEP_BYTES[weights.form] // 2
     sums = scratch[:rows]
     panels = weights.panels.shape[1] if rows else 0
     for panel in phase(worker, panels):
         sums.fill(0)
-        for block in range(-(-weights.inputs // BLOCK)):
-            at = address(weights.panels[layer, panel]) + block * block_bytes
-            steps = min(BLOCK, weights.inputs - block * BLOCK) // 2
-            multiply(weights.form, sums, x.values[block], at, steps, at + block_bytes)
+        for first in range(0, weights.inputs, run):
+            at = address(weights.panels[layer, panel]) + first * input_bytes
+            inputs, steps = x.values[first // BLOCK, :, first % BLOCK :], min(run, weights.inputs - first) // 2
+            multiply(weights.form, sums, inputs, at, steps, at + run * input_bytes)
         for row in range(rows):
             _finish(mode, out[row], panel, sums[row], x.scales[row], weights.scales[layer, panel])
 

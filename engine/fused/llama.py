@@ -47,8 +47,8 @@ class Step(NamedTuple):
     rows: Ints
     output_rows: Ints
     residual: Floats  # [rows, hidden] starts as the embeddings
-    state_layer: int
-    states: Floats  # [rows, hidden] receives the input of layer `state_layer`
+    state_layers: Ints
+    states: Floats  # [state layers, rows, hidden] receives their inputs
     logits: Floats  # [output rows, vocabulary rounded up to 64]
 
 
@@ -68,8 +68,9 @@ def _forward(worker: Worker, model: Llama, pages: Pages, space: Workspace, step:
     store_, add, gate = np.int64(STORE), np.int64(ADD), np.int64(GATE)  # a literal would compile `linear` once each
     layers, residual, pieces = len(space.queries), step.residual, step.pieces
     for layer in range(layers):
-        if layer == step.state_layer:
-            _copy_rows(worker, step.states, residual, step.rows)
+        for index in range(len(step.state_layers)):
+            if step.state_layers[index] == layer:
+                _copy_rows(worker, step.states[index], residual, step.rows)
         projected = space.projected[: len(residual)]
         linear(worker, store_, projected, residual, model.gains[2 * layer], epsilon, model.qkv, layer, x, scratch)
         store(worker, projected, space.queries[layer], model.rotation, step.batch, pages, layer)
@@ -87,14 +88,14 @@ def _forward(worker: Worker, model: Llama, pages: Pages, space: Workspace, step:
 @kernel
 def _attention(out: Floats, heads: Ints, row: int, table: Ints, pages: Pages, space: Workspace, group: int) -> None:
     length, scratch = out.shape[1], space.scratch[0]
-    scores = scratch[1 : 1 + len(table)].reshape(len(table), 1, PAGE)
-    nothing_hidden, first = scratch[0, :0].view(np.bool_), np.int64(0)
+    scores = scratch[: len(table)].reshape(1, len(table) * PAGE)
+    weights, nothing_hidden = scores[0], scratch[0, :0].view(np.bool_)
     for index in range(len(heads)):
         layer, (kv_head, member) = heads[index, 0], divmod(heads[index, 1], group)
         query = space.queries[layer, kv_head, row * group + member :]
         score(scores, query, table, pages, layer, kv_head)
-        share = f32(1 / weigh(scores, first, length - 1, nothing_hidden, query.shape[1] ** -0.5, scratch[0]))
-        weights, target = scores.reshape(-1), out[index]
+        share = f32(1 / weigh(weights, length - 1, nothing_hidden, query.shape[1] ** -0.5))
+        target = out[index]
         for i in range(length):
             target[i] = weights[i] * share
 

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from skelter.engine.fused.simd import bits_of, float_of, kernel
+from skelter.engine.fused.simd import bits_of, float_of, kernel, larger
 
 f32 = np.float32
+
+ROUNDER = f32(1.5 * 2**23)  # adding it rounds to a whole number, which is then in the low bits
 
 
 @kernel
@@ -19,9 +21,9 @@ def to_bf16(value: Any) -> Any:
 @kernel
 def exp(x: Any) -> Any:
     """e**x to float32 precision; exactly 0 below -87, so that a masked score has no weight at all."""
-    clamped = min(max(x, f32(-87)), f32(87))
-    shifted = clamped * f32(1.442695041) + f32(12582912)  # adding 1.5 * 2**23 rounds to a whole number
-    power = shifted - f32(12582912)
+    clamped = -larger(-larger(x, f32(-87)), f32(-87))
+    shifted = clamped * f32(1.442695041) + ROUNDER
+    power = shifted - ROUNDER
     r = clamped - power * f32(0.693359375) + power * f32(2.12194440e-4)  # ln 2, in two parts
     series = f32(1 / 24) + r * (f32(1 / 120) + r * f32(1 / 720))
     series = f32(1) + r * (f32(1) + r * (f32(1 / 2) + r * (f32(1 / 6) + r * series)))

@@ -151,6 +151,13 @@ def yield_core(b: Any, *_: Any) -> Any:
     return _call(b, "sched_yield", _I32)
 
 
+@_primitive(types.float32)
+def larger(b: Any, x: Any, y: Any) -> Any:
+    """`max` in the form that LLVM knows how to reduce in vectors."""
+    function = cgutils.get_or_insert_function(b.module, ir.FunctionType(x.type, [x.type] * 2), "llvm.maxnum.f32")
+    return b.call(function, [x, y], fastmath=("nnan", "nsz"))
+
+
 @_primitive(types.int32)
 def bits_of(b: Any, value: Any) -> Any:
     return b.bitcast(value, _I32)

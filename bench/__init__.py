@@ -1,0 +1,1 @@
+"""Measures Skelter beside other OpenAI-compatible servers."""

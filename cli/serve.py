@@ -1,0 +1,41 @@
+"""`skelter serve`."""
+
+import signal
+import time
+from contextlib import ExitStack, suppress
+
+from skelter.cli.options import console, fail, with_settings
+from skelter.deployments.settings import Settings
+
+
+@with_settings(*Settings.model_fields)
+def serve(settings: Settings) -> None:
+    """Start a private Ray, load the models and serve the OpenAI API until Ctrl-C."""
+    from skelter.deployments.launch import LaunchError, check_address, download, launch
+    from skelter.spec.profile import ProfileError
+
+    models = [name for name in (settings.large, settings.small, settings.draft) if name]
+    started = time.monotonic()
+    try:
+        with suppress(KeyboardInterrupt), ExitStack() as stack:
+            signal.signal(signal.SIGINT, _interrupt)
+            check_address(settings)
+            for name in dict.fromkeys(models):
+                console.print(f"Fetching {name}")
+                download(name)
+            with console.status("Loading"):
+                stack.enter_context(
+                    launch(settings, report=lambda news: console.print(f"{news} ({time.monotonic() - started:.0f} s)"))
+                )
+            signal.signal(signal.SIGTERM, _interrupt)
+            host = f"[{settings.host}]" if ":" in settings.host else settings.host
+            console.print(f"Skelter is ready at http://{host}:{settings.port}/v1", style="green")
+            while True:
+                signal.pause()
+    except (LaunchError, ProfileError) as error:
+        fail(error)
+
+
+def _interrupt(number: int, frame: object) -> None:
+    signal.signal(number, signal.SIG_IGN)  # a second Ctrl-C must not cut the clean-up short
+    raise KeyboardInterrupt

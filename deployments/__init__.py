@@ -1,0 +1,1 @@
+"""Skelter on Ray Serve. The only package that imports Ray."""

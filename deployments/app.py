@@ -1,0 +1,42 @@
+"""The Serve application: `serve run --name skelter skelter.deployments.app:build large=...`."""
+
+# No `from __future__ import annotations` here: Serve reads the builder's annotation to validate its arguments.
+
+from typing import Any
+
+import ray
+from ray import serve
+
+from skelter.deployments.coordinator import Coordinator
+from skelter.deployments.replica import ModelReplica
+from skelter.deployments.resources import engine_configs, local_gpus
+from skelter.deployments.settings import Settings
+from skelter.engine.config import EngineConfig
+
+NAME = "skelter"
+
+_COMMON: dict[str, Any] = {
+    "max_ongoing_requests": 1024,  # the engine batches and queues; Serve's default of 5 would starve it
+    "max_constructor_retry_count": 1,  # a model that cannot load will not load the next time either
+    "graceful_shutdown_wait_loop_s": 0.2,
+    "logging_config": {"enable_access_log": False},
+}
+
+
+def build(settings: Settings) -> serve.Application:
+    large, small = engine_configs(settings, count_gpus(settings))
+    ingress = serve.ingress()(Coordinator)
+    coordinator = serve.deployment(ingress, name="coordinator", ray_actor_options={"num_cpus": 0}, **_COMMON)
+    return coordinator.bind(settings, _model("large", large), _model("small", small) if small else None)
+
+
+def count_gpus(settings: Settings) -> int:
+    if settings.gpus is None and ray.is_initialized():
+        return int(ray.cluster_resources().get("GPU", 0))
+    return local_gpus(settings)  # `serve run` calls the builder before it connects to the cluster
+
+
+def _model(name: str, config: EngineConfig) -> serve.Application:
+    # No CPUs are reserved: the models take turns on all of a node's cores, which is how three replicas fit on two.
+    resources = {"num_cpus": 0, "num_gpus": config.gpus}
+    return serve.deployment(ModelReplica, name=name, ray_actor_options=resources, **_COMMON).bind(config)

@@ -1,0 +1,97 @@
+"""Runs the application on a Ray of its own."""
+
+import logging
+import re
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from ipaddress import ip_address
+from pathlib import Path
+
+import httpx
+from huggingface_hub import snapshot_download
+from ray import serve
+
+from skelter.deployments.app import NAME, build, count_gpus
+from skelter.deployments.local import local_ray
+from skelter.deployments.settings import Settings
+from skelter.engine.config import MODEL_FILES, OTHER_FORMATS
+
+_QUIET = {"log_level": "ERROR", "enable_access_log": False}
+
+
+class LaunchError(Exception):
+    """Says what is wrong, in words meant for the operator."""
+
+
+def check_address(settings: Settings) -> None:
+    try:
+        family, _, _, _, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[0]
+        if not (ip_address(address[0]).is_loopback or settings.api_key or settings.allow_unauthenticated):
+            raise LaunchError(
+                f"Anyone who can reach {settings.host} could use it. Set --api-key, or --allow-unauthenticated."
+            )
+        socket.create_server((settings.host, settings.port), family=family).close()
+    except OSError as error:
+        raise LaunchError(
+            f"Cannot listen on {settings.host}:{settings.port} ({error}). Change --host or --port."
+        ) from None
+
+
+def download(model: str) -> None:
+    """Done before Ray starts, where the progress bars can be seen."""
+    if Path(model).is_dir():
+        return
+    try:
+        snapshot_download(model, allow_patterns=MODEL_FILES, ignore_patterns=OTHER_FORMATS)
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise LaunchError(f"Cannot load {model}: it is no folder, and the hub does not give it ({cause})") from None
+
+
+def deploy(settings: Settings, report: Callable[[str], None]) -> None:
+    """Deploy on the Ray that this process is connected to, and wait until every model has loaded."""
+    if settings.large_shards > 1 and (gpus := count_gpus(settings)) < settings.large_shards:
+        raise LaunchError(f"--large-shards {settings.large_shards} needs as many GPUs, and there are {gpus}.")
+    application = serve.RunTarget(build(settings), name=NAME)
+    logging.getLogger("ray.serve").addFilter(lambda record: record.levelno > logging.INFO)
+    serve.start(http_options={"host": settings.host, "port": settings.port}, logging_config=_QUIET)
+    serve.run_many([application], wait_for_ingress_deployment_creation=False, wait_for_applications_running=False)
+    report("Loading the models; the first start also compiles the kernels")
+    loading = {"large": settings.large, "small": settings.small}
+    while True:
+        status = serve.status().applications[NAME]
+        for name, deployment in status.deployments.items():
+            if deployment.status == "DEPLOY_FAILED":
+                causes = re.findall(r"LoadError: (Cannot load .*)$", deployment.message, re.MULTILINE)
+                raise LaunchError(causes[-1] if causes else deployment.message)
+            if deployment.status == "HEALTHY" and name in loading:
+                report(f"Loaded {loading.pop(name)}")
+        if status.status == "DEPLOY_FAILED":
+            raise LaunchError(status.message)
+        if status.status == "RUNNING":
+            break
+        time.sleep(0.2)
+    _wait_for_route(settings)
+
+
+def _wait_for_route(settings: Settings) -> None:
+    """The proxy learns of an application a moment after it is running."""
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
+    url = httpx.URL(scheme="http", host=host, port=settings.port, path="/health")
+    for _ in range(300):
+        with suppress(httpx.TransportError):
+            if httpx.get(url, trust_env=False, timeout=30).is_success:
+                return
+        time.sleep(0.1)
+    raise LaunchError(f"The models have loaded, but {url} does not answer.")
+
+
+@contextmanager
+def launch(settings: Settings, report: Callable[[str], None] = lambda news: None) -> Iterator[str]:
+    """Yields Ray's address."""
+    with local_ray(logging_level=logging.ERROR, log_to_driver=False, num_gpus=settings.gpus) as address:
+        report(f"Started Ray at {address}")
+        deploy(settings, report)
+        yield address

@@ -1,0 +1,52 @@
+"""A private Ray on this machine that talks to loopback only. It relies on Ray's internals, hence the narrow pin."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from ipaddress import ip_address
+from typing import Any
+from unittest.mock import patch
+
+import psutil
+import ray
+from ray._private import ray_constants
+from ray._private.node import Node
+from ray.serve._private import replica
+
+_ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite the name: use 127.0.0.1 as the node's address
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_worker_niceness": "0",  # or Ray's own housekeeping would take the cores from the models
+}
+_OBJECT_STORE = 100 * 2**20  # requests and chunks are small
+
+
+@contextmanager
+def local_ray(**options: Any) -> Iterator[str]:
+    """Start Ray, yield its address, and leave none of its processes behind. `options` go to `ray.init`."""
+    earlier = set(psutil.Process().children(recursive=True))
+    with (
+        patch.dict(os.environ, _ENVIRONMENT),
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        # The API server asks the cloud metadata addresses where it is, even with usage statistics and the dashboard
+        # off. Serve does not need it.
+        patch.object(Node, "start_api_server"),
+        patch.object(Node, "start_monitor"),  # the autoscaler, with nothing to scale
+    ):
+        try:
+            ray.init("local", include_dashboard=False, object_store_memory=_OBJECT_STORE, **options)
+            yield ray.get_runtime_context().gcs_address
+        finally:
+            ours = set(psutil.Process().children(recursive=True)) - earlier
+            ray.shutdown()
+            for process in ours:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            psutil.wait_procs(ours, timeout=3)
+
+
+def keep_replica_on_loopback() -> None:
+    """After its constructor, a replica opens a gRPC port on every interface. On a loopback node, don't let it."""
+    if ip_address(ray.util.get_node_ip_address()).is_loopback:
+        add_port = vars(replica)["add_port_to_grpc_server"]
+        vars(replica)["add_port_to_grpc_server"] = lambda server, _: add_port(server, "127.0.0.1:0")

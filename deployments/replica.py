@@ -1,0 +1,45 @@
+"""One model on one Serve replica."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import replace
+
+import ray
+
+from skelter.deployments.local import keep_replica_on_loopback
+from skelter.engine.config import EngineConfig
+from skelter.engine.request import Delta, InvalidRequest, Refusal, Request
+
+
+class ModelReplica:
+    def __init__(self, config: EngineConfig) -> None:
+        # Imported here so that the builder and the coordinator never load torch.
+        from skelter.engine.loading import cores, load_engine
+        from skelter.engine.runner import Runner
+
+        keep_replica_on_loopback()
+        here = ray.get_runtime_context().get_node_id()
+        # Ray knows a container's CPU quota, which the process's affinity does not show.
+        allowed = next(node["Resources"].get("CPU", 1) for node in ray.nodes() if node["NodeID"] == here)
+        threads = config.threads or max(1, min(cores(), int(allowed)))
+        self._runner = Runner(load_engine(replace(config, threads=threads)))
+
+    async def generate(self, request: Request) -> AsyncGenerator[Delta | Refusal]:
+        """A refusal is a result: as an exception, Serve would log it with a traceback."""
+        try:
+            async with aclosing(self._runner.stream(request)) as deltas:
+                async for delta in deltas:
+                    yield delta
+        except InvalidRequest as error:
+            yield error.refusal
+
+    async def count(self, texts: list[str]) -> list[int]:
+        return [len(self._runner.engine.codec.encode(text)) for text in texts]
+
+    async def load(self) -> dict[str, int]:
+        engine = self._runner.engine
+        return {"running": len(engine.running), "waiting": len(engine.waiting), "pages": engine.model.cache.in_use}
+
+    async def check_health(self) -> None:
+        if not self._runner.alive:
+            raise RuntimeError("The engine's thread has died.")

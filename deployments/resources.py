@@ -1,0 +1,49 @@
+"""From settings to what each model replica loads and reserves."""
+
+from dataclasses import replace
+
+from skelter.deployments.settings import Settings
+from skelter.engine.config import EngineConfig
+from skelter.spec import profile
+
+_LARGE_SHARE = 0.75  # of a GPU that both models use
+
+
+def share_gpus(gpus: int, shards: int, has_small: bool) -> tuple[float, float]:
+    """The GPUs of the large and of the small model. The small one runs on the CPU if the shards take them all."""
+    if shards > 1:
+        return shards, float(has_small and gpus > shards)
+    if gpus == 1 and has_small:
+        return _LARGE_SHARE, 1 - _LARGE_SHARE
+    return min(gpus, 1), float(has_small and gpus > 1)
+
+
+def large_config(settings: Settings, gpus: float) -> EngineConfig:
+    return EngineConfig(
+        model=settings.large,
+        draft=settings.draft,
+        draft_optional="draft" not in settings.model_fields_set,
+        dtype=settings.dtype,
+        kernels=settings.kernels,
+        gpus=gpus,
+        threads=settings.threads,
+        kv_gib=settings.kv_gib,
+    )
+
+
+def engine_configs(settings: Settings, gpus: int) -> tuple[EngineConfig, EngineConfig | None]:
+    large_gpus, small_gpus = share_gpus(gpus, settings.large_shards, settings.small is not None)
+    large = replace(large_config(settings, large_gpus), profile=profile.find(settings.large, settings.profile))
+    if not settings.small:
+        return large, None
+    return large, replace(
+        large, model=settings.small, draft=None, profile=profile.find(settings.small), gpus=small_gpus
+    )
+
+
+def local_gpus(settings: Settings) -> int:
+    if settings.gpus is not None:
+        return settings.gpus
+    import torch
+
+    return torch.cuda.device_count()

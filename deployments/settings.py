@@ -1,0 +1,35 @@
+"""Every setting, once: as a flag, a `SKELTER_*` variable and a builder argument."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from skelter.engine.config import DType, Kernels
+
+_FAMILY = "HuggingFaceTB/SmolLM2"
+
+OptionalModel = Annotated[str | None, BeforeValidator(lambda name: None if str(name).lower() == "none" else name)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="SKELTER_", env_ignore_empty=True, hide_input_in_errors=True)
+
+    large: str = Field(f"{_FAMILY}-1.7B-Instruct", min_length=1, description="The large model: a hub id or a folder.")
+    small: OptionalModel = Field(f"{_FAMILY}-360M-Instruct", description="The model for easy nodes, or none.")
+    draft: OptionalModel = Field(f"{_FAMILY}-135M-Instruct", description="Drafts for the large model, or none.")
+    profile: Path | None = Field(None, description="The large model's calibration profile. Found by name if unset.")
+    dtype: DType = Field("auto", description="The number format; auto is the fastest that the hardware has.")
+    kernels: Kernels = Field("auto", description="auto uses the fused CPU kernels where they apply; torch never does.")
+    threads: PositiveInt | None = Field(
+        None, description="CPU threads for each model. All of its node's cores if unset."
+    )
+    kv_gib: PositiveFloat | None = Field(None, description="KV cache for each model, in GiB. Sized to fit if unset.")
+    gpus: NonNegativeInt | None = Field(None, description="GPUs to use in all. Those that are there if unset.")
+    large_shards: PositiveInt = Field(1, description="GPUs to split the large model over.")
+    parallel: Literal["layers"] = Field("layers", description="How to split it.")
+    host: str = Field("127.0.0.1", description="The address that `skelter serve` listens on.")
+    port: int = Field(8000, ge=1, le=65535, description="The port that `skelter serve` listens on.")
+    api_key: SecretStr | None = Field(None, min_length=1, description="The bearer token that HTTP clients must send.")
+    allow_unauthenticated: bool = Field(False, description="Listen beyond loopback without an API key.")

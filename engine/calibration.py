@@ -1,0 +1,93 @@
+"""Records a model's answers with all that a drafter could have known, and makes a profile of them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from skelter.engine.backend import MAX_ROWS, Output
+from skelter.engine.batch import Floats, Ints, Span, pack
+from skelter.engine.config import EngineConfig
+from skelter.engine.engine import Engine
+from skelter.engine.model import Model, unit
+from skelter.engine.request import Request
+from skelter.spec import fitting
+from skelter.spec.lookup import candidates, match_lengths
+from skelter.spec.profile import CopyFit, Profile, short_name
+from skelter.spec.replay import Signals, Transcript, attention_scores, hidden_scores, ngram_scores
+
+
+def _recompute(model: Model, tokens: Ints, layers: Sequence[int], logits: bool) -> Iterator[tuple[Span, Output]]:
+    context = model.cache.open(tokens, len(tokens), "calibration")  # it computes nothing for good, so reuses nothing
+    assert context
+    try:
+        for start in range(0, len(tokens), MAX_ROWS):
+            chunk = tokens[start : start + MAX_ROWS].tolist()
+            span = Span(chunk, start, context.pages, len(chunk) if logits else 0)
+            yield span, model.backend.forward(pack([span]), layers)
+    finally:
+        model.cache.close(context)
+
+
+def record(engine: Engine, request: Request) -> Transcript:
+    (sequence,) = engine.generate(request)
+    tokens, prompt, shape = sequence.tokens, sequence.counts.prompt, engine.model.shape
+    every_head = np.array(list(np.ndindex(shape.layers, shape.heads)), np.int64)
+    states = np.empty((shape.layers, len(tokens), shape.hidden), np.float32)
+    transcript = Transcript(tokens, prompt, {}, np.zeros(len(every_head), np.int64))
+    for span, output in _recompute(engine.model, tokens[:-1], range(shape.layers), logits=False):
+        end = span.start + len(span.tokens)
+        states[:, span.start : end] = unit(output.states)
+        for newest in range(max(prompt, span.start + 1), end + 1):
+            known = tokens[: newest + 1]
+            positions = candidates(known, known)
+            if not len(positions):
+                continue
+            # The row that produced the newest token is the one that looked at what it copied.
+            rows = engine.model.backend.attention(newest - 1 - span.start, np.array(span.pages), newest, every_head)
+            cosines = np.einsum("lcd,ld->lc", states[:, positions - 1], states[:, newest - 1])
+            transcript.signals[newest] = Signals(cosines, rows[:, positions])
+            if len(in_prompt := positions[positions < prompt]):
+                copied = in_prompt[match_lengths(known, in_prompt, known).argmax()]
+                transcript.votes[rows.argmax(axis=1) == copied] += 1
+    return transcript
+
+
+def record_chat(engine: Engine, turns: Sequence[str], template: Request) -> Iterator[Transcript]:
+    messages = []
+    for turn in turns:
+        messages.append({"role": "user", "content": turn})
+        transcript = record(engine, replace(template, prompt=list(messages)))
+        yield transcript
+        answer = engine.codec.tokenizer.decode(transcript.tokens[transcript.prompt :].tolist())
+        messages.append({"role": "assistant", "content": answer})
+
+
+def _answer_logits(model: Model, transcript: Transcript) -> Floats:
+    tokens = np.minimum(transcript.tokens[:-1], model.shape.vocabulary - 1)
+    chunks = _recompute(model, tokens, [], logits=True)
+    return np.concatenate([output.logits[max(0, transcript.prompt - 1 - span.start) :] for span, output in chunks])
+
+
+def make_profile(engine: Engine, config: EngineConfig, transcripts: Sequence[Transcript]) -> Profile:
+    shape, prior = engine.model.shape, CopyFit()
+    layer, heads = fitting.best_layer(transcripts, shape.layers), fitting.induction_heads(transcripts)
+    scorers = {"ngram": ngram_scores, "hidden": hidden_scores(layer), "attention": attention_scores(heads)}
+    copies = CopyFit.model_validate(
+        {name: fitting.fit_copies(transcripts, score, getattr(prior, name)) for name, score in scorers.items()}
+    )
+    drafts = {}
+    if config.draft and (draft := engine.drafter.model):
+        logits = (
+            (each, _answer_logits(draft.model, each)) for each in transcripts if len(each.tokens) <= draft.model.limit
+        )
+        drafts[short_name(config.draft)] = fitting.fit_draft(logits, layer, copies)
+    return Profile(
+        model=config.model,
+        layers=shape.layers,
+        heads_per_layer=shape.heads,
+        state_layer=layer,
+        induction_heads=[divmod(head, shape.heads) for head in heads.tolist()],
+        copies=copies,
+        drafts=drafts,
+    )

@@ -1,0 +1,1 @@
+"""Decides which model writes which node. No I/O."""
