@@ -12,7 +12,7 @@ from skelter.deployments.settings import Settings
 def serve(settings: Settings) -> None:
     """Start a private Ray, load the models and serve the OpenAI API until Ctrl-C."""
     from skelter.deployments.launch import LaunchError, check_address, download, launch
-    from skelter.spec.profile import ProfileError
+    from skelter.spec import profile
 
     models = [name for name in (settings.large, settings.small, settings.draft) if name]
     started = time.monotonic()
@@ -20,6 +20,7 @@ def serve(settings: Settings) -> None:
         with suppress(KeyboardInterrupt), ExitStack() as stack:
             signal.signal(signal.SIGINT, _interrupt)
             check_address(settings)
+            profile.find(settings.large, settings.profile)  # a damaged one should not wait for the downloads
             for name in dict.fromkeys(models):
                 console.print(f"Fetching {name}")
                 download(name)
@@ -32,7 +33,7 @@ def serve(settings: Settings) -> None:
             console.print(f"Skelter is ready at http://{host}:{settings.port}/v1", style="green")
             while True:
                 signal.pause()
-    except (LaunchError, ProfileError) as error:
+    except (LaunchError, profile.ProfileError) as error:
         fail(error)
 
 

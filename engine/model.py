@@ -64,7 +64,7 @@ class Model:
         """Time a step at several widths, in rounds, so that a busy moment spoils no width's best time."""
         best = dict.fromkeys([width for width in _WIDTHS if width <= self.limit], inf)
         for width in [*best] * _ROUNDS:
-            batch, started = pack([Span(range(width), 0, [0], outputs=width)]), time.perf_counter()
+            batch, started = pack([Span([0] * width, 0, [0], outputs=width)]), time.perf_counter()
             self.backend.forward(batch, self._state_layers)
             best[width] = min(best[width], time.perf_counter() - started)
         return StepCost.fit([*best], [*best.values()], self.shape.kv_values / self.shape.parameters)

@@ -1,0 +1,210 @@
+"""The official client, and plain HTTP, against real replicas."""
+
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
+
+import httpx
+import openai
+import pytest
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from transformers import AutoTokenizer
+
+from support import COPY, LARGE, OPEN_QUESTION, SMALL, chat
+
+TRACE = {
+    "id",
+    "title",
+    "needs",
+    "difficulty",
+    "critical",
+    "model",
+    "start",
+    "end",
+    "tokens",
+    "steps",
+    "drafted",
+    "accepted",
+}
+
+
+@pytest.fixture(scope="module")
+def client(server):
+    return openai.OpenAI(base_url=f"{server.root}/v1", api_key=server.key, max_retries=0)
+
+
+@pytest.fixture(scope="module")
+def http(server):
+    with httpx.Client(base_url=server.root, headers={"Authorization": f"Bearer {server.key}"}, timeout=120) as http:
+        yield http
+
+
+@pytest.fixture(params=["whole", "streamed"])
+def ask(client, request):
+    """Returns the text, the finish reason, the usage and the trace, having checked them against OpenAI's types."""
+
+    def ask(text, model="auto", **options):
+        options = {"model": model, "messages": chat(text), "temperature": 0, **options}
+        if request.param == "whole":
+            reply = ChatCompletion.model_validate(client.chat.completions.create(**options).to_dict())
+            return reply.choices[0].message.content, reply.choices[0].finish_reason, reply.usage, reply.skelter
+        stream = client.chat.completions.create(**options, stream=True, stream_options={"include_usage": True})
+        *chunks, last = [ChatCompletionChunk.model_validate(chunk.to_dict()) for chunk in stream]
+        assert (chunks[0].choices[0].delta.role, last.choices) == ("assistant", [])
+        text = "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
+        return text, chunks[-1].choices[0].finish_reason, last.usage, last.skelter
+
+    return ask
+
+
+def test_a_direct_answer(ask):
+    question = "What is the capital of France?"
+    text, finish, usage, trace = ask(question)
+    prompt = AutoTokenizer.from_pretrained(LARGE).apply_chat_template(chat(question), add_generation_prompt=True)
+    (node,) = trace["nodes"]
+    assert "Paris" in text
+    assert (finish, trace["route"], node["model"]) == ("stop", "direct", "large")
+    assert (usage.prompt_tokens, usage.completion_tokens) == (len(prompt.input_ids), node["tokens"])
+    assert set(node) >= TRACE
+
+
+def test_a_split_answer(ask):
+    text, _, usage, trace = ask(OPEN_QUESTION, "graph", max_tokens=400)
+    nodes = trace["nodes"]
+    assert trace["route"] == "graph"
+    assert text == "\n\n".join(f"{node['id']}. **{node['title']}**:{node['text']}" for node in nodes)
+    assert all(node["text"].strip() for node in nodes)
+    assert nodes[1]["start"] < nodes[0]["end"]
+    assert sum(node["tokens"] for node in nodes) < usage.completion_tokens <= 400
+
+
+def test_a_stop_string_ends_a_split_answer_as_a_whole(ask):
+    text, finish, usage, trace = ask(OPEN_QUESTION, "graph", stop="\n2. **")
+    assert (finish, trace["route"]) == ("stop", "graph")
+    assert text == f"1. **{trace['nodes'][0]['title']}**:{trace['nodes'][0]['text']}\n"
+    assert usage.completion_tokens == len(AutoTokenizer.from_pretrained(LARGE).encode(text))
+
+
+def test_a_node_with_two_dependencies_gets_both_from_both_replicas(ask):
+    nodes = [
+        {"id": "france", "prompt": "What is the capital of France?", "difficulty": 0.1},
+        {"id": "japan", "prompt": "What is the capital of Japan?"},
+        {"id": "both", "prompt": "Which two cities are named above?", "needs": ["france", "japan"]},
+    ]
+    text, _, _, trace = ask(
+        "Answer in one sentence.", max_tokens=60, extra_body={"skelter": {"graph": {"nodes": nodes}}}
+    )
+    france, japan, both = trace["nodes"]
+    assert [node["model"] for node in trace["nodes"]] == ["small", "large", "large"]
+    assert both["start"] >= max(france["end"], japan["end"])
+    assert "Paris" in text
+    assert "Tokyo" in text
+
+
+@pytest.mark.parametrize(
+    ("model", "size"), [("large", "large"), (LARGE, "large"), ("small", "small"), (SMALL, "small")]
+)
+def test_a_model_can_be_asked_for_by_size_or_by_id(client, model, size):
+    reply = client.chat.completions.create(model=model, messages=chat("Hello"), max_completion_tokens=2)
+    assert (reply.skelter["nodes"][0]["model"], reply.usage.completion_tokens) == (size, 2)
+    assert client.models.retrieve(model) in client.models.list().data
+
+
+def test_speculation_options_and_predictions_reach_the_engine(ask):
+    plain, _, _, off = ask(COPY, max_tokens=30, extra_body={"skelter": {"speculation": "off"}})
+    _, _, _, two = ask(COPY, max_tokens=30, extra_body={"skelter": {"speculation": "hidden", "draft_tokens": 2}})
+    _, _, usage, _ = ask(COPY, max_tokens=30, prediction={"type": "content", "content": plain})
+    assert off["nodes"][0]["drafted"] == 0
+    assert 0 < two["nodes"][0]["accepted"] <= two["nodes"][0]["drafted"] <= 2 * two["nodes"][0]["steps"]
+    assert usage.completion_tokens_details.accepted_prediction_tokens > 15
+
+
+def test_seeds_decide_sampled_answers(ask):
+    first, again, other = (ask("Tell a story.", temperature=1, seed=seed, max_tokens=12)[0] for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def test_an_answer_can_be_sent_back_as_it_came_and_its_turn_is_reused(client):
+    messages = [{"role": "developer", "content": [{"type": "text", "text": "Be brief."}]}, *chat("Name a colour.")]
+    options = {"model": "auto", "max_tokens": 12, "stop": None, "n": 1, "extra_body": {"unheard_of": 1}}
+    first = client.chat.completions.create(messages=messages, **options)
+    messages += [first.choices[0].message.model_dump(), *chat("Another.")]
+    second = client.chat.completions.create(messages=messages, **options)
+    assert second.usage.prompt_tokens_details.cached_tokens >= first.usage.prompt_tokens
+
+
+def test_more_clients_than_serves_default_are_batched(client):
+    def tokens(count):
+        return client.chat.completions.create(model="small", messages=chat(COPY), max_tokens=count, temperature=0)
+
+    with ThreadPoolExecutor(12) as pool:
+        assert [reply.usage.completion_tokens for reply in pool.map(tokens, range(1, 13))] == list(range(1, 13))
+
+
+CYCLE = {"graph": {"nodes": [{"id": "a", "prompt": "x", "needs": ["a"]}]}}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("change", "status", "cause"),
+    [
+        ({"model": "gpt-4"}, 404, "gpt-4"),
+        ({"messages": {}}, 400, "messages"),
+        ({"messages": chat("")}, 400, "empty"),
+        ({"messages": chat("\ud800")}, 400, "JSON"),
+        ({"messages": chat([{"type": "image_url"}])}, 400, "type 'text'"),
+        ({"messages": chat("word " * 9000)}, 400, "but the prompt has 9031 tokens"),
+        ({"messages": chat("x" * 3_000_000)}, 413, "limit"),
+        ({"temperature": -1}, 400, "temperature"),
+        ({"max_tokens": 0}, 400, "max_tokens"),
+        ({"n": 2}, 400, "does not support n"),
+        ({"response_format": {"type": "json_object"}}, 400, "response_format"),
+        ({"skelter": {"speculaton": "off"}}, 400, "speculaton"),
+        ({"skelter": CYCLE}, 400, "cycle: 'a'"),
+    ],
+)
+def test_a_bad_request_gets_openais_error_with_the_cause(http, change, status, cause, stream):
+    body = json.dumps({"model": "auto", "messages": chat("Hi"), "stream": stream, **change})
+    response = http.post("/v1/chat/completions", content=body)
+    assert response.status_code == status
+    assert set(response.json()["error"]) == {"message", "type", "param", "code"}
+    assert cause in response.json()["error"]["message"]
+
+
+@pytest.mark.parametrize("body", [b"", b"{", b"[]", b"\xff", b"[" * 100_000])
+def test_broken_json_gets_a_400(http, body):
+    assert http.post("/v1/chat/completions", content=body).json()["error"]["type"] == "invalid_request_error"
+
+
+def test_an_unknown_route_gets_openais_error(http):
+    assert "/v1/embeddings" in http.post("/v1/embeddings").json()["error"]["message"]
+
+
+def test_the_key_is_needed_for_all_but_health(server):
+    with pytest.raises(openai.AuthenticationError):
+        openai.OpenAI(base_url=f"{server.root}/v1", api_key="wrong").chat.completions.create(model="auto", messages=[])
+    assert httpx.get(f"{server.root}/v1/models").status_code == 401
+    assert httpx.get(f"{server.root}/health").json()["status"] == "ok"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_hanging_up_stops_every_node_and_frees_its_pages(server, http, stream):
+    def wait_until(running):
+        for _ in range(100):
+            health = http.get("/health").json()
+            if [health[size]["running"] for size in ("large", "small")] == running:
+                return health
+            time.sleep(0.05)
+        pytest.fail(f"expected {running}, and the server says {health}")
+
+    endless = "Continue for ever: " + "1 2 3 4 5 6 7 8 9 " * 30
+    nodes = [{"id": "a", "prompt": endless}, {"id": "b", "prompt": endless, "difficulty": 0}]
+    skelter = {"graph": {"nodes": nodes}, "speculation": "off"}
+    body = {"messages": chat("Count."), "temperature": 0, "stream": stream, "skelter": skelter}
+    connection = HTTPConnection("127.0.0.1", server.port)
+    connection.request("POST", "/v1/chat/completions", json.dumps(body), dict(http.headers))
+    wait_until([1, 1])
+    connection.close()
+    health = wait_until([0, 0])
+    assert health["large"]["pages"] == health["small"]["pages"] == 0

@@ -1,0 +1,153 @@
+import asyncio
+from contextlib import aclosing
+
+import numpy as np
+import pytest
+
+from skelter.engine.config import EngineConfig
+from skelter.engine.loading import load_engine
+from skelter.engine.request import InvalidRequest, Request
+from skelter.engine.runner import Runner
+from support import COPY, DRAFTERS, OPEN_QUESTION, WORDS, FixedCost, chat, make_drafting_cheap, save_tiny_model
+
+every_drafter = pytest.mark.parametrize("speculation", DRAFTERS)
+
+
+def run(engine, request):
+    """The streamed pieces, and the last delta."""
+    engine.add(sequence := engine.prepare(request))
+    deltas = []
+    while engine.busy:
+        deltas += engine.step().values()
+    assert sequence.finish_reason
+    return [delta.text for delta in deltas], deltas[-1]
+
+
+def copy(**options):
+    """The opening leaves the model nothing to do but copy."""
+    return Request(chat(COPY), opening="apple river candle", **options)
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    """It has room for 5 pages."""
+    folder = save_tiny_model(tmp_path)
+    return make_drafting_cheap(load_engine(EngineConfig(folder, draft=folder, dtype="float32", kv_gib=0.00056)))
+
+
+@every_drafter
+def test_max_tokens_holds_inside_a_draft(engine, speculation):
+    for limit in range(1, 9):
+        pieces, last = run(engine, copy(max_tokens=limit, speculation=speculation, draft_tokens=20))
+        assert (last.counts.tokens, last.finish_reason) == (limit, "length")
+        assert "".join(pieces).split() == WORDS.split()[3 : 3 + limit]
+
+
+@every_drafter
+def test_text_and_usage_end_before_a_stop_string_inside_a_draft(engine, speculation):
+    options = {"stop": (" pencil oce",), "speculation": speculation, "draft_tokens": 20}
+    pieces, last = run(engine, copy(max_tokens=30, **options))
+    assert ("".join(pieces), last.counts.tokens, last.finish_reason) == (" window tiger marble garden", 4, "stop")
+    assert last.counts.steps <= 2
+    pieces, last = run(engine, copy(max_tokens=5, **options))
+    assert ("".join(pieces), last.finish_reason) == (" window tiger marble garden pencil", "length")
+
+
+@every_drafter
+def test_an_end_of_turn_inside_a_draft_ends_the_answer(engine, speculation):
+    said = {"role": "assistant", "content": "The quick brown fox jumps over the lazy dog."}
+    messages = [*chat("Say a sentence."), said, *chat("Say it again."), said, *chat("Say it again.")]
+    pieces, last = run(engine, Request(messages, max_tokens=40, speculation=speculation, draft_tokens=30))
+    assert ("".join(pieces), last.finish_reason, last.counts.tokens) == (said["content"], "stop", 11)
+
+
+def test_a_prediction_is_a_source_of_drafts_and_changes_nothing(engine):
+    options = {"prompt": chat(OPEN_QUESTION), "max_tokens": 40, "speculation": "ngram"}
+    plain, _ = run(engine, Request(**options))
+    right, helped = run(engine, Request(**options, prediction="".join(plain)))
+    wrong, misled = run(engine, Request(**options, prediction="".join(plain)[:40] + " and then the bears came home"))
+    assert "".join(plain) == "".join(right) == "".join(wrong)
+    assert helped.counts.steps <= 5
+    assert helped.counts.prediction_accepted == helped.counts.prediction_drafted >= 35
+    assert 0 < misled.counts.prediction_accepted < misled.counts.prediction_drafted
+
+
+def test_drafts_never_come_from_another_requests_text(engine):
+    request = Request(chat("Name three rivers."), max_tokens=24, speculation="ngram", draft_tokens=10)
+    first, again = (run(engine, request)[1].counts for _ in range(2))
+    assert again.cached
+    assert again.accepted <= first.accepted + 1  # with its prompt cached, it can draft in the first step too
+
+
+def test_the_draft_model_is_never_run_for_a_plain_copy(engine, monkeypatch):
+    monkeypatch.setattr(engine.model, "cost", FixedCost(floor=0.045, per_row=0.0033))
+    monkeypatch.setattr(engine.drafter.model.model, "cost", FixedCost(floor=0.003, per_row=0.0004))
+    monkeypatch.setattr(engine.drafter.model.model, "forward", lambda spans: pytest.fail("it was run"))
+    _, last = run(engine, copy(max_tokens=45, cache_salt="plain copy"))
+    assert last.counts.steps < 8
+
+
+def test_drafting_backs_off_under_load(engine):
+    def drafted_per_step(clients):
+        requests = [Request(chat(OPEN_QUESTION), max_tokens=8, temperature=1, seed=seed) for seed in range(clients)]
+        counts = [sequence.counts for sequence in engine.generate(*requests)]
+        return sum(each.drafted for each in counts) / sum(each.steps for each in counts)
+
+    assert drafted_per_step(24) < drafted_per_step(1) / 3
+
+
+def test_requests_that_arrive_together_compute_their_shared_prompt_once(engine):
+    requests = [Request(chat(f"{COPY} {end}"), max_tokens=1, cache_salt="together") for end in "abc"]
+    first, *others = engine.generate(*requests)
+    assert first.counts.cached == 0
+    assert all(other.counts.prompt - other.counts.cached < 10 for other in others)
+
+
+@every_drafter
+def test_a_prompt_three_short_of_the_limit_gets_three_tokens(tiny, speculation):
+    _, last = run(tiny, Request(([1, 2, 3] * 200)[: tiny.model.limit - 3], speculation=speculation, max_tokens=50))
+    assert (last.counts.tokens, last.finish_reason) == (3, "length")
+
+
+def test_a_prompt_over_the_limit_is_refused_with_both_numbers(tiny):
+    with pytest.raises(InvalidRequest, match=r"is 320 tokens.* has 400 tokens"):
+        tiny.prepare(Request([1] * 400))
+
+
+def test_when_pages_run_out_sequences_give_way_and_still_write_the_same(tiny):
+    rng = np.random.default_rng(0)
+    requests = [Request(rng.integers(0, 32, 50).tolist(), max_tokens=100, temperature=1, seed=n) for n in range(6)]
+    together = [sequence.output for sequence in tiny.generate(*requests)]
+    assert together == [tiny.generate(request)[0].output for request in requests]
+    for cache in (tiny.model.cache, tiny.drafter.model.model.cache):
+        cache.check()
+        assert cache.in_use == 0
+
+
+def test_one_sequences_failure_spares_its_neighbour(tiny):
+    broken, sound = (tiny.prepare(Request([1, 2, 3], max_tokens=5)) for _ in range(2))
+    broken.sampler.sample = lambda *_: 1 / 0
+    tiny.waiting += [broken, sound]
+    assert isinstance(tiny.step()[broken], ZeroDivisionError)
+    while tiny.busy:
+        tiny.step()
+    assert len(sound.output) == 5
+
+
+def test_the_runner_outlives_a_failed_step_and_a_reader_that_leaves(tiny, monkeypatch):
+    runner = Runner(tiny)
+
+    async def read(limit):
+        return [delta async for delta in runner.stream(Request([1, 2], max_tokens=limit))]
+
+    async def scenario():
+        with monkeypatch.context() as patch:
+            patch.setattr(tiny.model, "forward", lambda spans: 1 / 0)
+            with pytest.raises(ZeroDivisionError):
+                await read(5)
+        async with aclosing(runner.stream(Request([1, 2], speculation="off"))) as stream:
+            await anext(stream)
+        assert (await read(5))[-1].counts.tokens == 5
+        assert not tiny.busy
+
+    asyncio.run(scenario())

@@ -1,0 +1,19 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from skelter.engine.scheduler import schedule
+
+
+def test_prompts_fill_the_step_oldest_first():
+    assert schedule([100, 300, 50], widest=256, brisk=32) == [100, 156, 0]
+
+
+def test_a_long_prompt_neither_displaces_nor_stalls_a_stream():
+    assert schedule([5000, 1, 1], widest=256, brisk=32) == [32, 1, 1]
+
+
+@given(st.lists(st.integers(1, 40), min_size=1), st.integers(1, 30), st.integers(1, 30))
+def test_a_step_is_never_empty_or_over_budget(pending, widest, brisk):
+    shares = schedule(pending, widest, brisk)
+    assert 0 < sum(shares) <= widest
+    assert all(0 <= share <= count for share, count in zip(shares, pending, strict=True))

@@ -1,0 +1,60 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from skelter.deployments.settings import Settings
+from skelter.spec import profile
+from skelter.spec.fitting import fit_choices
+from skelter.spec.profile import Profile, ProfileError
+
+VERSION_1 = Path(__file__).with_name("profile-v1.json")
+
+
+def test_the_default_models_have_profiles():
+    settings = Settings()
+    for name in (settings.large, settings.small, settings.draft):
+        assert profile.find(name).model == name
+    assert profile.short_name(settings.draft) in profile.find(settings.large).drafts
+
+
+def test_a_version_1_file_opens_whole():
+    assert json.loads(profile.read(VERSION_1).model_dump_json()) == json.loads(VERSION_1.read_text())
+
+
+def test_a_file_saved_on_windows_reads_the_same(tmp_path):
+    (path := tmp_path / "p.json").write_bytes(b"\xef\xbb\xbf" + VERSION_1.read_bytes().replace(b"\n", b"\r\n\r\n"))
+    assert profile.read(path) == profile.read(VERSION_1)
+
+
+def test_the_users_own_profile_comes_before_the_one_that_ships(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    own = Profile.guess(Settings().large, 24, 32)
+    profile.user_path(own.model).parent.mkdir(parents=True)
+    profile.write(own, profile.user_path(own.model))
+    assert profile.find(own.model) == own
+    assert profile.find("someone/else") is None
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("\n}", "", "EOF"),
+        ('"version": 1', '"version": 2', "version"),
+        ('"state_layer": 2', '"state_layer": 9', "state_layer 9"),
+        ("[3, 1]", "[3, 99]", "no head 99"),
+        ("0.75", "NaN", "agreement"),
+    ],
+)
+def test_a_damaged_profile_names_the_file_and_the_cause(tmp_path, old, new, cause):
+    (path := tmp_path / "p.json").write_text(VERSION_1.read_text().replace(old, new))
+    with pytest.raises(ProfileError, match=f"p.json.*{cause}.*skelter calibrate"):
+        profile.read(path)
+
+
+def test_fitting_recovers_the_weights_that_made_the_choices():
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(4000, 3, 2))
+    chosen = (features @ [2.0, -1.0] + rng.gumbel(size=(4000, 3))).argmax(axis=1)
+    assert fit_choices(features, chosen, prior=[0, 0]) == pytest.approx([2, -1], abs=0.12)
