@@ -25,10 +25,11 @@ def calibrate(
     from skelter.engine.loading import LoadError, load_engine
     from skelter.engine.request import InvalidRequest, Request
     from skelter.spec import profile
+    from skelter.spec.replay import Transcript
 
     path = output or profile.user_path(settings.large)
     config = large_config(settings, settings.large_shards if local_gpus(settings) else 0)
-    transcripts = []
+    transcripts: list[Transcript] = []
     try:
         conversations = read_workload(file or Path(__file__).with_name("calibration.jsonl"))[:limit]
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -27,7 +27,9 @@ def build(settings: Settings) -> serve.Application:
     large, small = engine_configs(settings, count_gpus(settings))
     ingress = serve.ingress()(Coordinator)
     coordinator = serve.deployment(ingress, name="coordinator", ray_actor_options={"num_cpus": 0}, **_COMMON)
-    return coordinator.bind(settings, _model("large", large), _model("small", small) if small else None)
+    models = _model("large", large), _model("small", small) if small else None
+    application: serve.Application = coordinator.bind(settings, *models)
+    return application
 
 
 def count_gpus(settings: Settings) -> int:

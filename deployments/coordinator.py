@@ -64,7 +64,7 @@ class Coordinator:
         return [self.model(name) for name in self._modes]
 
     async def health(self) -> Body:
-        loads = {}
+        loads: Body = {}
         for size, replica in self._replicas.items():
             try:
                 loads[size] = await asyncio.wait_for(replica.load.remote(), _HEALTH_TIMEOUT)

@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from ipaddress import ip_address
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import httpx
 from huggingface_hub import snapshot_download
 from ray import serve
+from ray.serve.handle import DeploymentHandle
 
 from skelter.deployments.app import NAME, build, count_gpus
 from skelter.deployments.local import local_ray
@@ -23,6 +25,11 @@ _QUIET = {"log_level": "ERROR", "enable_access_log": False}
 
 class LaunchError(Exception):
     """Says what is wrong, in words meant for the operator."""
+
+
+class Service(NamedTuple):
+    ray_address: str
+    handle: DeploymentHandle[Any]
 
 
 def check_address(settings: Settings) -> None:
@@ -89,9 +96,8 @@ def _wait_for_route(settings: Settings) -> None:
 
 
 @contextmanager
-def launch(settings: Settings, report: Callable[[str], None] = lambda news: None) -> Iterator[str]:
-    """Yields Ray's address."""
+def launch(settings: Settings, report: Callable[[str], None] = lambda news: None) -> Iterator[Service]:
     with local_ray(logging_level=logging.ERROR, log_to_driver=False, num_gpus=settings.gpus) as address:
         report(f"Started Ray at {address}")
         deploy(settings, report)
-        yield address
+        yield Service(address, serve.get_app_handle(NAME))

@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from skelter.engine.batch import PAGE, Ints
 from skelter.spec.lookup import common_length
 

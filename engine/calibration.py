@@ -14,7 +14,7 @@ from skelter.engine.request import Request
 from skelter.spec import fitting
 from skelter.spec.lookup import candidates, match_lengths
 from skelter.spec.profile import CopyFit, Profile, short_name
-from skelter.spec.replay import Signals, Transcript, attention_scores, hidden_scores, ngram_scores
+from skelter.spec.replay import Signals, Transcript, scorers
 
 
 def _recompute(model: Model, tokens: Ints, layers: Sequence[int], logits: bool) -> Iterator[tuple[Span, Output]]:
@@ -70,24 +70,21 @@ def _answer_logits(model: Model, transcript: Transcript) -> Floats:
 
 
 def make_profile(engine: Engine, config: EngineConfig, transcripts: Sequence[Transcript]) -> Profile:
-    shape, prior = engine.model.shape, CopyFit()
-    layer, heads = fitting.best_layer(transcripts, shape.layers), fitting.induction_heads(transcripts)
-    scorers = {"ngram": ngram_scores, "hidden": hidden_scores(layer), "attention": attention_scores(heads)}
-    copies = CopyFit.model_validate(
-        {name: fitting.fit_copies(transcripts, score, getattr(prior, name)) for name, score in scorers.items()}
-    )
-    drafts = {}
-    if config.draft and (draft := engine.drafter.model):
-        logits = (
-            (each, _answer_logits(draft.model, each)) for each in transcripts if len(each.tokens) <= draft.model.limit
-        )
-        drafts[short_name(config.draft)] = fitting.fit_draft(logits, layer, copies)
-    return Profile(
+    shape = engine.model.shape
+    profile = Profile(
         model=config.model,
         layers=shape.layers,
         heads_per_layer=shape.heads,
-        state_layer=layer,
-        induction_heads=[divmod(head, shape.heads) for head in heads.tolist()],
-        copies=copies,
-        drafts=drafts,
+        state_layer=fitting.best_layer(transcripts, shape.layers),
+        induction_heads=[divmod(head, shape.heads) for head in fitting.induction_heads(transcripts).tolist()],
     )
+    fits = scorers(profile).items()
+    copies = CopyFit.model_validate(
+        {name: fitting.fit_copies(transcripts, score, getattr(profile.copies, name)) for name, score in fits}
+    )
+    drafts = {}
+    if config.draft and (draft := engine.drafter.model):
+        fitting_in = (each for each in transcripts if len(each.tokens) <= draft.model.limit)
+        logits = ((each, _answer_logits(draft.model, each)) for each in fitting_in)
+        drafts[short_name(config.draft)] = fitting.fit_draft(logits, profile.state_layer, copies)
+    return profile.model_copy(update={"copies": copies, "drafts": drafts})

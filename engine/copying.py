@@ -31,7 +31,7 @@ class Copy:
 
 class Copier:
     def __init__(self, model: Model, profile: Profile) -> None:
-        self._model, self._fit = model, profile.copies
+        self._model, self.profile = model, profile
         self._heads = np.array(profile.induction_heads, np.int64)
 
     def propose(self, sequence: Sequence) -> Copy:
@@ -60,7 +60,7 @@ class Copier:
         fixed = sequence.request.draft_tokens
         count = min(MAX_DRAFT if fixed is None else fixed, sequence.room)
         tokens = match.continuation[:count] if source == "prediction" else match.copy(count)
-        odds = sequence.habits.copy_odds(getattr(self._fit, ranking), match, len(tokens))
+        odds = sequence.habits.copy_odds(getattr(self.profile.copies, ranking), match, len(tokens))
         if fixed is None:
             count = max(1, int(np.count_nonzero(odds.cumprod() > _HOPELESS)))
         return Copy(tokens[:count].tolist(), odds[:count].tolist(), source)

@@ -25,10 +25,10 @@ NO_DRAFT = Draft(Tree(), Copy([], []))
 
 class Drafter:
     def __init__(self, copier: Copier, model: DraftModel | None) -> None:
-        self._copier, self.model = copier, model
+        self.copier, self.model = copier, model
 
     def propose(self, sequences: list[Sequence], budget: Budget) -> dict[Sequence, Draft]:
-        copies = {each: self._copier.propose(each) for each in sequences if each.request.speculation != "off"}
+        copies = {each: self.copier.propose(each) for each in sequences if each.request.speculation != "off"}
         drafts = [Growing(sequence, copy.as_tree()) for sequence, copy in copies.items()]
         if drafts and self.model:
             budget = self._grow(self.model, drafts, budget)

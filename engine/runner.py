@@ -5,7 +5,6 @@ import logging
 import threading
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import replace
-from functools import partial
 from queue import Empty, SimpleQueue
 
 from skelter.engine.engine import Engine
@@ -35,7 +34,8 @@ class Runner:
         """A delta for each step; a reader that falls behind gets them merged. Closing the stream stops the work."""
         sequence = await asyncio.to_thread(self.engine.prepare, request)
         results = asyncio.Queue[Delta | Exception]()
-        self._inbox.put((sequence, partial(asyncio.get_running_loop().call_soon_threadsafe, results.put_nowait)))
+        loop = asyncio.get_running_loop()
+        self._inbox.put((sequence, lambda result: loop.call_soon_threadsafe(results.put_nowait, result)))
         try:
             text = ""
             while True:

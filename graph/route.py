@@ -37,7 +37,7 @@ async def choose_route(
     stop: tuple[str, ...],
     models: Models,
 ) -> Route:
-    only = mode if mode == "large" or mode == "small" else None  # noqa: SIM109 - mypy narrows this form
+    only = mode if mode == "large" or mode == "small" else None
     if own_nodes:
         dag = to_dag(own_nodes)
         nodes = [replace(node, shown=not dag.out_degree(node.id)) for node in own_nodes]

@@ -23,7 +23,8 @@ def copy_features(match: Match, count: int) -> Reals:
 
 
 def sigmoid(x: Reals) -> Reals:
-    return 1 / (1 + np.exp(-np.clip(x, -20, 20)))
+    odds: Reals = 1 / (1 + np.exp(-np.clip(x, -20, 20)))
+    return odds
 
 
 @dataclass(slots=True)

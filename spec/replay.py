@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skelter.spec.lookup import Floats, Ints, Match, common_length, look_up
+from skelter.spec.lookup import Floats, Ints, Match, Ranking, common_length, look_up
+from skelter.spec.profile import Profile
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,16 +28,17 @@ class Transcript:
 Scorer = Callable[[Signals], Floats]
 
 
-def ngram_scores(signals: Signals) -> Floats:
-    return np.zeros_like(signals.cosines[0])
-
-
 def hidden_scores(layer: int) -> Scorer:
     return lambda signals: signals.cosines[layer]
 
 
-def attention_scores(heads: Ints) -> Scorer:
-    return lambda signals: signals.attention[heads].max(axis=0)
+def scorers(profile: Profile) -> dict[Ranking, Scorer]:
+    heads = [layer * profile.heads_per_layer + head for layer, head in profile.induction_heads]
+    return {
+        "ngram": lambda signals: np.zeros_like(signals.cosines[0]),
+        "hidden": hidden_scores(profile.state_layer),
+        "attention": lambda signals: signals.attention[heads].max(axis=0),
+    }
 
 
 def match_at(transcript: Transcript, newest: int, score: Scorer) -> Match | None:

@@ -35,5 +35,7 @@ def server():
     from skelter.deployments.settings import Settings
 
     chosen = Settings(large=LARGE, small=SMALL, port=free_port(), api_key="secret", gpus=0, kv_gib=0.5)
-    with launch(chosen) as address:
-        yield SimpleNamespace(root=f"http://127.0.0.1:{chosen.port}", port=chosen.port, key="secret", ray=address)
+    with launch(chosen) as service:
+        yield SimpleNamespace(
+            root=f"http://127.0.0.1:{chosen.port}", port=chosen.port, key="secret", ray=service.ray_address
+        )

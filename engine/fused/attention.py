@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from skelter.engine.batch import PAGE, Batch, Floats, Ints
 from skelter.engine.fused.scalar import exp, f32, to_bf16
-from skelter.engine.fused.simd import BF16_PAIRS, BF16_ROWS, COLUMNS, address, kernel, larger, multiply
+from skelter.engine.fused.simd import BF16_PAIRS, BF16_ROWS, COLUMNS, address, int64, kernel, larger, multiply
 from skelter.engine.fused.team import Worker, phase
 
 QUERIES = 36  # the most queries, over all heads that share a key head, in one task
@@ -87,7 +87,7 @@ def weigh(row: Floats, place: int, blind: NDArray[np.bool_], scale: float) -> fl
     for i in range(len(row)):
         row[i] = exp((row[i] - top) * factor)
     for i in range(len(row)):  # integers add up to the same wherever a tree has put a token's ancestors
-        total += np.int64(row[i] * f32(2**40))
+        total += int64(row[i] * f32(2**40))
     return total / 2**40
 
 

@@ -70,7 +70,7 @@ class FusedBackend:
         context = min(shape.context, pages * PAGE)
         self._model = _pack(model, context, quantise)
         table: Any = model.get_input_embeddings().weight
-        tied = table is model.lm_head.weight and not quantise  # type: ignore[union-attr]
+        tied = table is model.lm_head.weight and not quantise
         self._embeddings = self._model.head if tied else pack_weights([[table.detach()]], quantise=False)
         per_head = (pages, shape.layers, shape.kv_heads)
         self._pages = Pages(

@@ -12,7 +12,7 @@ from skelter.engine.batch import PAGE, Batch, Floats, Ints
 from skelter.engine.fused.attention import Bf16, Pages, attend, score, store, weigh
 from skelter.engine.fused.linear import ADD, GATE, STORE, Inputs, Weights, linear
 from skelter.engine.fused.scalar import f32
-from skelter.engine.fused.simd import kernel
+from skelter.engine.fused.simd import int64, kernel
 from skelter.engine.fused.team import Worker, phase
 
 PHASES_PER_LAYER = 12
@@ -55,7 +55,7 @@ class Step(NamedTuple):
 @kernel
 def _copy_rows(worker: Worker, out: Floats, source: Floats, rows: Ints) -> None:
     """One task, so that rows may move up within one array."""
-    for _ in phase(worker, np.int64(1)):
+    for _ in phase(worker, int64(1)):
         for index in range(len(rows)):
             target, row = out[index], source[rows[index]]
             for i in range(len(row)):
@@ -65,7 +65,7 @@ def _copy_rows(worker: Worker, out: Floats, source: Floats, rows: Ints) -> None:
 @kernel
 def _forward(worker: Worker, model: Llama, pages: Pages, space: Workspace, step: Step) -> None:
     x, scratch, epsilon, no_norm = space.inputs, space.scratch[worker.rank], model.epsilon, model.gains[0, :0]
-    store_, add, gate = np.int64(STORE), np.int64(ADD), np.int64(GATE)  # a literal would compile `linear` once each
+    store_, add, gate = int64(STORE), int64(ADD), int64(GATE)
     layers, residual, pieces = len(space.queries), step.residual, step.pieces
     for layer in range(layers):
         for index in range(len(step.state_layers)):
@@ -82,7 +82,7 @@ def _forward(worker: Worker, model: Llama, pages: Pages, space: Workspace, step:
         linear(worker, add, residual, attended, no_norm, epsilon, model.output, layer, x, scratch)
         linear(worker, gate, gated, residual, model.gains[2 * layer + 1], epsilon, model.gate_up, layer, x, scratch)
         linear(worker, add, residual, gated, no_norm, epsilon, model.down, layer, x, scratch)
-    linear(worker, store_, step.logits, residual, model.gains[-1], epsilon, model.head, np.int64(0), x, scratch)
+    linear(worker, store_, step.logits, residual, model.gains[-1], epsilon, model.head, int64(0), x, scratch)
 
 
 @kernel

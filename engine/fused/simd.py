@@ -38,13 +38,15 @@ _INTS = ir.VectorType(_I32, _LANES)
 _SHORTS = ir.VectorType(_I16, 2 * _LANES)
 _BFLOATS = ir.VectorType(_BFloat(), 2 * _LANES)
 
+int64: Callable[[Any], int] = cast(Any, np.int64)  # Numba compiles a function again for each literal that it is given
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def kernel(function: F) -> F:
     """Compile a function that allocates nothing. Without reference counts, threads share arrays at no cost."""
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True}
-    return cast(F, njit(fastmath={"contract", "nnan", "nsz"}, no_cfunc_wrapper=True, **options)(function))
+    options: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(F, njit(error_model="numpy", fastmath={"contract", "nnan", "nsz"}, **options)(function))
 
 
 def _primitive(result: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -170,7 +172,7 @@ def float_of(b: Any, bits: Any) -> Any:
 
 @kernel
 def address(array: Any) -> int:
-    return np.int64(array.ctypes.data)  # type: ignore[return-value]
+    return int64(array.ctypes.data)
 
 
 @kernel

@@ -47,7 +47,8 @@ def test_it_serves_on_loopback_only_and_ends_cleanly_on_ctrl_c(start, tmp_path):
     process = start(save_tiny_model(tmp_path), port := free_port())
     log = ""
     while "ready" not in log:
-        assert (line := process.stderr.readline()), log
+        line = process.stderr.readline()
+        assert line, log
         log += line
     reply = httpx.post(f"http://127.0.0.1:{port}/v1/chat/completions", json={"messages": chat("w1"), "max_tokens": 3})
     assert reply.json()["usage"]["completion_tokens"] == 3

@@ -12,7 +12,14 @@ from skelter.engine.request import Request
 from skelter.spec import profile
 from support import COPY, DRAFTERS, LARGE, OPEN_QUESTION, SMALL, chat, make_drafting_cheap, reference_output
 
-EDIT = "Rename x to total:\n```python\ndef add(items):\n    x = 0\n    for item in items:\n        x += item\n    return x\n```"
+EDIT = """Rename x to total:
+```python
+def add(items):
+    x = 0
+    for item in items:
+        x += item
+    return x
+```"""
 PROMPTS = [COPY, EDIT, OPEN_QUESTION]
 TOKENS = 32
 BF16_MARGIN = 0.5  # in logits; docs/how-it-works.md states it

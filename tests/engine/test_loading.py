@@ -75,5 +75,5 @@ def test_another_models_profile_is_refused(tmp_path):
 
 
 def test_the_engine_imports_without_ray():
-    code = "import sys; sys.modules['ray'] = None; import skelter.engine.runner, skelter.engine.calibration, skelter.engine.loading"
+    code = "import sys; sys.modules['ray'] = None; from skelter.engine import calibration, loading, runner"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -1,0 +1,85 @@
+"""The bare engine against its floors: `python -m skelter.bench.engine FILE...`. Takes `SKELTER_*` settings."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from statistics import mean, median
+
+import numpy as np
+import torch
+import typer
+
+from skelter.bench.workload import read_workload
+from skelter.deployments.resources import engine_configs
+from skelter.deployments.settings import Settings
+from skelter.engine.batch import Span
+from skelter.engine.drafting import Drafter
+from skelter.engine.engine import Engine
+from skelter.engine.fused.memory import allocate
+from skelter.engine.loading import load_engine
+from skelter.engine.request import Request, Speculation
+from skelter.spec.budget import Budget
+
+_ROUNDS = 20
+_STEPS = 40
+
+
+def bare_engine() -> Engine:
+    """The large model as the server would load it on a CPU."""
+    return load_engine(engine_configs(Settings(), gpus=0)[0])
+
+
+def seconds(action: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    action()
+    return time.perf_counter() - started
+
+
+def step_costs(engine: Engine) -> None:
+    """Each step is timed next to a plain read of as many bytes as its bf16 weights have, on the same threads."""
+    memory = torch.from_numpy(allocate((engine.model.shape.parameters // 2,), np.float32)).fill_(1)
+    for width in (1, 4, 8, 12, 16, 32, 64, 256):
+        step = partial(engine.model.forward, [Span([0] * width, 0, [0, 1, 2, 3], outputs=width if width < 256 else 1)])
+        pairs = [(seconds(step), seconds(memory.sum)) for _ in range(_ROUNDS if width < 32 else 3)]
+        steps, reads = (1000 * median(times) for times in zip(*pairs, strict=True))
+        ratio = median(step / read for step, read in pairs)
+        typer.echo(f"{width:3} tokens: {steps:6.1f} ms, {ratio:5.2f}x a read of the weights ({reads:.1f} ms)")
+
+
+def lookup_costs(engine: Engine, text: str, context: int) -> None:
+    """Ranking, drafting and choosing the length, for each step of a plain answer, as a share of that step."""
+    lookup_only = Drafter(engine.drafter.copier, None)
+    prompt = engine.codec.tokenizer.decode(engine.codec.encode(text)[: context - 50])
+    message = {"role": "user", "content": f"{prompt}\n\nRetell the text above at length."}
+    sequence = engine.prepare(plain := Request([message], speculation="off"))
+    modes: dict[Speculation, list[float]] = {"ngram": [], "hidden": [], "attention": []}
+    engine.add(sequence)
+    while engine.busy and sequence.position < _STEPS:
+        if not sequence.position:
+            engine.step()
+            continue
+        drafting = {}
+        for mode in modes:
+            sequence.request = replace(plain, speculation=mode)
+            drafting[mode] = seconds(partial(lookup_only.propose, [sequence], Budget(engine.model.cost, 1, 1, 0, 255)))
+        sequence.request = plain
+        step = seconds(engine.step)
+        for mode, shares in modes.items():
+            shares.append(drafting[mode] / step)
+    engine.remove(sequence)
+    figures = ", ".join(f"{mode} {mean(shares):.1%}" for mode, shares in modes.items())
+    typer.echo(f"lookup at {sequence.counts.prompt} tokens, over {sequence.position} one-token steps: {figures}")
+
+
+def main(files: list[Path]) -> None:
+    engine = bare_engine()
+    step_costs(engine)
+    text = "\n\n".join(conversation.turns[0] for file in files for conversation in read_workload(file))
+    for context in (500, 7000):
+        lookup_costs(engine, text, context)
+
+
+if __name__ == "__main__":
+    typer.run(main)
