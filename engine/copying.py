@@ -13,6 +13,7 @@ from skelter.spec.profile import Profile
 from skelter.spec.tree import ROOT, Source, Tree
 
 _HOPELESS = 0.02
+_RESUME = 3  # matching tokens; after fewer, the draft model guesses better
 _SURE_MATCH = 4  # tokens of a prediction that make it the better source, whatever the context offers
 
 
@@ -22,8 +23,7 @@ class Copy:
     odds: list[float]
     source: Source = "context"
 
-    def as_tree(self) -> Tree:
-        tree, node = Tree(), ROOT
+    def attach(self, tree: Tree, node: int = ROOT) -> Tree:
         for token, odds in zip(self.tokens, self.odds, strict=True):
             node = tree.add(node, token, odds, self.source)
         return tree
@@ -47,6 +47,14 @@ class Copier:
             return self._estimate(sequence, predicted, "ngram", "prediction")
         return self._estimate(sequence, match, ranking, "context") if match else Copy([], [])
 
+    def resume(self, sequence: Sequence, tree: Tree, node: int) -> None:
+        """Go on copying after a node that the draft model guessed, so that one step can cross an edit."""
+        path = tree.path(node)
+        tokens = np.concatenate([sequence.tokens, path])
+        match = look_up(tokens, tokens, by_ngram)
+        if match and match.length >= _RESUME and sequence.room > len(path):
+            self._estimate(sequence, match, "ngram", "context", len(path)).attach(tree, node)
+
     def _ranker(self, sequence: Sequence, ranking: Ranking) -> Ranker:
         context = sequence.context
         if ranking == "hidden":
@@ -56,9 +64,9 @@ class Copier:
             return by_attention(partial(rows, sequence.last_row, np.array(context.pages), context.length, self._heads))
         return by_ngram
 
-    def _estimate(self, sequence: Sequence, match: Match, ranking: Ranking, source: Source) -> Copy:
+    def _estimate(self, sequence: Sequence, match: Match, ranking: Ranking, source: Source, depth: int = 0) -> Copy:
         fixed = sequence.request.draft_tokens
-        count = min(MAX_DRAFT if fixed is None else fixed, sequence.room)
+        count = min(MAX_DRAFT if fixed is None else fixed, sequence.room - depth)
         tokens = match.continuation[:count] if source == "prediction" else match.copy(count)
         odds = sequence.habits.copy_odds(getattr(self.profile.copies, ranking), match, len(tokens))
         if fixed is None:

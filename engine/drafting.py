@@ -11,7 +11,7 @@ from skelter.spec.growth import hopes
 from skelter.spec.tree import ROOT, Tree
 
 _MOST_PASSES = 12
-_FORESIGHT = 3.0  # one pass's saving understates the model's: more passes follow it, and more steps like this one
+_WORTH_RESUMING = 0.2
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +29,7 @@ class Drafter:
 
     def propose(self, sequences: list[Sequence], budget: Budget) -> dict[Sequence, Draft]:
         copies = {each: self.copier.propose(each) for each in sequences if each.request.speculation != "off"}
-        drafts = [Growing(sequence, copy.as_tree()) for sequence, copy in copies.items()]
+        drafts = [Growing(sequence, copy.attach(Tree())) for sequence, copy in copies.items()]
         if drafts and self.model:
             budget = self._grow(self.model, drafts, budget)
         chosen, _ = _share(drafts, [draft.tree.chances() for draft in drafts], budget)
@@ -63,12 +63,29 @@ class Drafter:
             if not work or saving <= 0:
                 break
             for draft, _ in work:
-                if not draft.expanded and not model.catch_up(draft.sequence, _FORESIGHT * saving / len(work)):
+                if not draft.expanded and not model.catch_up(
+                    draft.sequence, _foresight(draft.sequence) * saving / len(work)
+                ):
                     able.remove(draft.sequence)
             if work := [(draft, nodes) for draft, nodes in work if draft.sequence in able]:
+                sizes = [len(draft.tree) for draft, _ in work]
                 model.expand(work)
+                for (draft, _), size in zip(work, sizes, strict=True):
+                    new = draft.tree.chances()[size:]
+                    if new and max(new) > _WORTH_RESUMING:
+                        self.copier.resume(draft.sequence, draft.tree, size + new.index(max(new)))
                 budget = replace(budget, seconds=budget.seconds + _pass_seconds(model, work))
         return budget
+
+
+def _foresight(sequence: Sequence) -> float:
+    """How many times over to count one pass's saving towards catching up.
+
+    More passes and more such steps follow in an answer that advances slowly; in an edit, copying soon takes over again.
+    An answer is taken for an edit until it shows otherwise.
+    """
+    tokens_per_step = (sequence.counts.tokens + 12) / (sequence.counts.steps + 2)
+    return 50 / tokens_per_step**2
 
 
 def _pass_seconds(model: DraftModel, work: list[tuple[Growing, list[int]]]) -> float:
