@@ -66,13 +66,14 @@ def _assemble(config: EngineConfig) -> Engine:
 
 
 def load_weights(name: str, config: EngineConfig) -> PreTrainedModel:
-    _refuse_inexact(AutoConfig.from_pretrained(name).get_text_config())
+    architecture = AutoConfig.from_pretrained(name).get_text_config()
+    _refuse_inexact(architecture)
     placement: dict[str, Any] = {}
     if config.gpus:
         if torch.cuda.device_count() < config.gpus:
             raise RuntimeError(f"it needs {config.gpus:g} GPUs, but torch sees {torch.cuda.device_count()}")
         placement["device_map"] = "balanced" if config.gpus > 1 and name == config.model else {"": 0}
-    model: PreTrainedModel = AutoModelForCausalLM.from_pretrained(name, dtype=_dtype(config), **placement)
+    model: PreTrainedModel = AutoModelForCausalLM.from_pretrained(name, dtype=_dtype(config, architecture), **placement)
     if config.gpus and any(parameter.device.type != "cuda" for parameter in model.parameters()):
         raise RuntimeError("its weights do not fit in GPU memory")
     if not model.is_backend_compatible():
@@ -83,7 +84,7 @@ def load_weights(name: str, config: EngineConfig) -> PreTrainedModel:
 def make_backend(weights: PreTrainedModel, pages: int, config: EngineConfig, quantise: bool = False) -> Backend:
     threads = config.threads or cores()
     torch.set_num_threads(threads)
-    if config.kernels == "auto" and fused.supports(weights):
+    if weights.dtype == torch.bfloat16 and _fusable(config, weights.config):
         return fused.FusedBackend(weights, pages, threads, quantise)
     return PortableBackend(weights, pages)
 
@@ -115,15 +116,20 @@ def _refuse_inexact(config: Any) -> None:
             raise UnsupportedModel(f"with {kind} RoPE, requests in one batch would change each other's answers")
 
 
-def _dtype(config: EngineConfig) -> torch.dtype:
+def _fusable(config: EngineConfig, architecture: Any) -> bool:
+    return config.kernels == "auto" and not config.gpus and fused.supports(architecture)
+
+
+def _dtype(config: EngineConfig, architecture: Any) -> torch.dtype:
     if config.dtype != "auto":
         dtype: torch.dtype = getattr(torch, config.dtype)
         return dtype
     if config.gpus:
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    # Without instructions for it, a bf16 matrix product is several times slower than a float32 one.
+    # Without instructions for it, torch's bf16 matrix product is several times slower than a float32 one.
     capabilities = torch.cpu.get_capabilities()
-    return torch.bfloat16 if capabilities.get("avx512_bf16") or capabilities.get("bf16") else torch.float32
+    native = capabilities.get("avx512_bf16") or capabilities.get("bf16")
+    return torch.bfloat16 if native or _fusable(config, architecture) else torch.float32
 
 
 def _pages(config: EngineConfig, weights: PreTrainedModel, draft: PreTrainedModel | None) -> int:

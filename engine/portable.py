@@ -126,7 +126,8 @@ class PortableBackend:
         self._layers: dict[int, _Layer] = {}
         model.set_attn_implementation(ATTENTION)
         on_cpu = model.device.type == "cpu" and torch.backends.mkldnn.is_available()
-        if on_cpu and model.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        bf16 = on_cpu and model.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        if bf16 or (on_cpu and model.dtype == torch.float32):
             _prepack(model)
 
     @torch.inference_mode()

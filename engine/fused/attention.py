@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skelter.engine.batch import PAGE, Batch, Floats, Ints
+from skelter.engine.fused.primitives import address, int64, kernel, larger
 from skelter.engine.fused.scalar import exp, f32, to_bf16
-from skelter.engine.fused.simd import BF16_PAIRS, BF16_ROWS, COLUMNS, address, int64, kernel, larger, multiply
 from skelter.engine.fused.team import Worker, phase
+from skelter.engine.fused.tile import BF16_PAIRS, BF16_ROWS, COLUMNS, multiply
 
 QUERIES = 36  # the most queries, over all heads that share a key head, in one task
 _MASKED = -1e30

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from llvmlite.binding import get_host_cpu_features
 from transformers import PreTrainedModel
 
 from skelter.engine.backend import MAX_ROWS, Output, Shape
@@ -15,27 +14,19 @@ from skelter.engine.fused import llama
 from skelter.engine.fused.attention import QUERIES, Pages
 from skelter.engine.fused.linear import BLOCK, Inputs, Weights, pack_weights, unpack_rows
 from skelter.engine.fused.memory import allocate, release
-from skelter.engine.fused.simd import COLUMNS
 from skelter.engine.fused.team import Team
+from skelter.engine.fused.tile import COLUMNS, CPU_SUPPORTED
 
 
-def cpu_supported() -> bool:
-    features = get_host_cpu_features()
-    return all(features.get(name) for name in ("avx512bf16", "avx512vnni", "avx512bw"))
-
-
-def supports(model: PreTrainedModel) -> bool:
-    """Whether the kernels compute exactly this model, on this machine."""
-    config, shape = model.config, Shape.of(model)
+def supports(config: Any) -> bool:
+    """Whether the kernels compute exactly this kind of model on this CPU, given bf16 weights."""
     return (
-        config.model_type == "llama"
+        CPU_SUPPORTED
+        and config.model_type == "llama"
         and config.hidden_act == "silu"
-        and not (config.attention_bias or config.mlp_bias)
-        and all(size % COLUMNS == 0 for size in (shape.head_size, shape.hidden, config.intermediate_size))
-        and shape.heads // shape.kv_heads <= QUERIES
-        and model.dtype == torch.bfloat16
-        and model.device.type == "cpu"
-        and cpu_supported()
+        and not (config.attention_bias or config.mlp_bias or getattr(config, "quantization_config", None))
+        and all(size % COLUMNS == 0 for size in (config.head_dim, config.hidden_size, config.intermediate_size))
+        and config.num_attention_heads // config.num_key_value_heads <= QUERIES
     )
 
 

@@ -11,8 +11,8 @@ from numba import njit
 from skelter.engine.batch import PAGE, Batch, Floats, Ints
 from skelter.engine.fused.attention import Bf16, Pages, attend, score, store, weigh
 from skelter.engine.fused.linear import ADD, GATE, STORE, Inputs, Weights, linear
+from skelter.engine.fused.primitives import int64, kernel
 from skelter.engine.fused.scalar import f32
-from skelter.engine.fused.simd import int64, kernel
 from skelter.engine.fused.team import Worker, phase
 
 PHASES_PER_LAYER = 12

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from skelter.engine.fused.simd import bits_of, float_of, kernel, larger
+from skelter.engine.fused.primitives import bits_of, float_of, kernel, larger
 
 f32 = np.float32
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skelter.engine.batch import Ints
-from skelter.engine.fused.simd import address, fetch_add, kernel, load_acquire, yield_core
+from skelter.engine.fused.primitives import address, fetch_add, kernel, load_acquire, yield_core
 
 _PADDING = 8  # a cache line for each counter
 _SPINS = 4000  # about a microsecond

@@ -1,16 +1,21 @@
 """Both backends against transformers' eager attention, on a tiny random Llama."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
 from skelter.engine.batch import Span, pack
-from skelter.engine.fused.backend import FusedBackend, cpu_supported
+from skelter.engine.fused.backend import FusedBackend
+from skelter.engine.fused.tile import CPU_SUPPORTED
 from skelter.engine.portable import PortableBackend
 from support import save_tiny_model
 
-needs_bf16 = pytest.mark.skipif(not cpu_supported(), reason="the fused kernels need AVX-512 bf16")
+needs_x86 = pytest.mark.skipif(not CPU_SUPPORTED, reason="the fused kernels need AVX2")
 
 TOKENS = np.random.default_rng(0).integers(0, 100, 150).tolist()
 PAGES = [5, 1, 3]
@@ -35,7 +40,7 @@ def reference(folder, tokens):
         return load(folder).float()(torch.tensor([tokens]), output_hidden_states=True, output_attentions=True)
 
 
-@pytest.fixture(params=["portable", pytest.param("fused", marks=needs_bf16)])
+@pytest.fixture(params=["portable", pytest.param("fused", marks=needs_x86)])
 def backend(request, folder):
     """With the error that it is allowed."""
     if request.param == "fused":
@@ -71,7 +76,7 @@ def test_copied_slots_stand_in_for_computed_ones(backend):
     np.testing.assert_allclose(logits[0], logits[1], atol=1e-5)
 
 
-@needs_bf16
+@needs_x86
 def test_fused_logits_are_the_same_to_the_bit_whatever_the_width_threads_or_branch(folder):
     one, many = FusedBackend(load(folder), 8, threads=1), FusedBackend(load(folder), 8, threads=4)
     stepwise = [one.forward(pack([Span([token], at, PAGES, 1)]), []).logits[0] for at, token in enumerate(TOKENS)]
@@ -83,8 +88,20 @@ def test_fused_logits_are_the_same_to_the_bit_whatever_the_width_threads_or_bran
     np.testing.assert_array_equal(many.forward(pack([tree]), []).logits[1::2], stepwise[126:129])
 
 
-@needs_bf16
+@needs_x86
 def test_int8_weights_stay_close(folder):
     logits, _ = FusedBackend(load(folder), 8, threads=2, quantise=True).forward(pack([Span(TOKENS, 0, PAGES, 150)]), [])
     expected = reference(folder, TOKENS).logits[0].numpy()
     assert np.abs(logits - expected).mean() < 0.05 * expected.std()
+
+
+@pytest.mark.parametrize(
+    ("needs", "features"), [("avx2", "+avx2,+fma"), ("avx512_bw", "+avx2,+fma,+avx512f,+avx512bw,+avx512dq,+avx512vl")]
+)
+def test_the_kernels_for_older_cpus_pass_these_tests_too(needs, features):
+    if not torch.cpu.get_capabilities().get(needs):
+        pytest.skip(f"needs {needs}")
+    command = [sys.executable, "-m", "pytest", __file__, "-k", "(fused or int8) and tied"]
+    environment = {**os.environ, "NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": features}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert "5 passed" in result.stdout, result.stdout + result.stderr
