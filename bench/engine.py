@@ -37,12 +37,17 @@ def seconds(action: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
+def settled(action: Callable[[], object]) -> float:
+    time.sleep(0.02)  # torch's threads spin for a while after their work
+    return seconds(action)
+
+
 def step_costs(engine: Engine) -> None:
     """Each step is timed next to a plain read of as many bytes as its bf16 weights have, on the same threads."""
     memory = torch.from_numpy(allocate((engine.model.shape.parameters // 2,), np.float32)).fill_(1)
     for width in (1, 4, 8, 12, 16, 32, 64, 256):
         step = partial(engine.model.forward, [Span([0] * width, 0, [0, 1, 2, 3], outputs=width if width < 256 else 1)])
-        pairs = [(seconds(step), seconds(memory.sum)) for _ in range(_ROUNDS if width < 32 else 3)]
+        pairs = [(settled(step), settled(memory.sum)) for _ in range(_ROUNDS if width < 32 else 3)]
         steps, reads = (1000 * median(times) for times in zip(*pairs, strict=True))
         ratio = median(step / read for step, read in pairs)
         typer.echo(f"{width:3} tokens: {steps:6.1f} ms, {ratio:5.2f}x a read of the weights ({reads:.1f} ms)")

@@ -6,6 +6,7 @@ tokens a step. The speed-ups in the plot are simulated from those and the step c
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -61,13 +62,10 @@ def main(output: Path, files: list[Path], skip: int = 0, limit: int = 4) -> None
             for conversation in read_workload(file)[skip:][:limit]:
                 template = Request([], max_tokens=conversation.max_tokens, temperature=temperature, seed=1)
                 transcripts += record_chat(engine, conversation.turns, template)
-            for length in (10, _PAPER_K):
-                figures = (
-                    f"{name} {tokens_per_step(transcripts, each, length):.2f}" for name, each in rankings.items()
-                )
-                typer.echo(
-                    f"{file.stem}, temperature {temperature:g}, K = {length}, tokens a step: {', '.join(figures)}"
-                )
+            for length, (name, score) in product((10, _PAPER_K), rankings.items()):
+                rate, gain = tokens_per_step(transcripts, score, length), speed_up(transcripts, score, length, cost)
+                case = f"{file.stem}, temperature {temperature:g}, K = {length}, {name}"
+                typer.echo(f"{case}: {rate:.2f} tokens a step, {gain:.2f}x plain (simulated)")
         if not temperature:
             plot(tasks, engine.model.shape.layers, rankings["hidden"], cost).savefig(output, dpi=110)
 

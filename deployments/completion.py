@@ -10,10 +10,10 @@ from typing import Any
 from skelter.deployments.errors import ApiError
 from skelter.deployments.remote import RemoteModels
 from skelter.deployments.schema import ChatRequest
-from skelter.engine.request import InvalidRequest
 from skelter.engine.stops import StopScanner
 from skelter.graph.answer import Answer
 from skelter.graph.dag import InvalidGraph
+from skelter.graph.models import Refused
 from skelter.graph.route import Mode, choose_route
 
 logger = logging.getLogger("ray.serve")
@@ -77,8 +77,8 @@ class Completion:
             self._tokens = (await models.count([sent]))[0] if scanner.stopped else answer.tokens
             self._finish_reason = "length" if answer.cut_off and not scanner.stopped else "stop"
             self._trace = answer.trace()
-        except InvalidRequest as error:
-            raise ApiError(400, error.refusal.message, error.refusal.code, error.refusal.param) from None
+        except Refused as error:
+            raise ApiError(400, str(error), error.code, error.param) from None
         except InvalidGraph as error:
             raise ApiError(400, str(error), "invalid_graph", "skelter.graph") from None
         except Exception as error:

@@ -16,7 +16,20 @@ from ray.serve._private import replica
 _ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite the name: use 127.0.0.1 as the node's address
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_worker_niceness": "0",  # or Ray's own housekeeping would take the cores from the models
+}
+# Ray shares its cores with the models, and on one node has little to keep track of. The user's own values win.
+_FRUGAL = {
+    "RAY_worker_niceness": "0",
+    "RAY_enable_metrics_collection": "0",
+    "RAY_event_stats": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_raylet_report_resources_period_milliseconds": "1000",
+    "RAY_gcs_pull_resource_loads_period_milliseconds": "10000",
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "2000",
+    "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+    "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
+    "REPORTER_UPDATE_INTERVAL_MS": "30000",
 }
 _OBJECT_STORE = 100 * 2**20  # requests and chunks are small
 
@@ -26,12 +39,13 @@ def local_ray(**options: Any) -> Iterator[str]:
     """Start Ray, yield its address, and leave none of its processes behind. `options` go to `ray.init`."""
     earlier = set(psutil.Process().children(recursive=True))
     with (
-        patch.dict(os.environ, _ENVIRONMENT),
+        patch.dict(os.environ, _FRUGAL | dict(os.environ) | _ENVIRONMENT),
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         # The API server asks the cloud metadata addresses where it is, even with usage statistics and the dashboard
         # off. Serve does not need it.
         patch.object(Node, "start_api_server"),
         patch.object(Node, "start_monitor"),  # the autoscaler, with nothing to scale
+        patch.object(Node, "start_log_monitor"),  # it polls the logs, only to echo them
     ):
         try:
             ray.init("local", include_dashboard=False, object_store_memory=_OBJECT_STORE, **options)

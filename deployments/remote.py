@@ -6,13 +6,13 @@ from typing import Any
 from ray.serve.handle import DeploymentHandle
 
 from skelter.deployments.schema import ChatRequest
-from skelter.engine.request import Counts, InvalidRequest, Refusal, Request
-from skelter.graph.models import Job, Progress
+from skelter.engine.request import Counts, Refusal, Request
+from skelter.graph.models import Job, Progress, Refused
 from skelter.routing.placement import Size
 
 
 class Replica:
-    """Handles are made once: each `options` call costs more than sending a chunk."""
+    """A handle for each of a model replica's methods."""
 
     def __init__(self, handle: DeploymentHandle[Any]) -> None:
         self.generate: Any = handle.options(method_name="generate", stream=True)
@@ -37,7 +37,7 @@ class RemoteModels:
         try:
             async for delta in response:
                 if isinstance(delta, Refusal):
-                    raise InvalidRequest(delta)
+                    raise Refused(delta.message, delta.code, delta.param)
                 counts = self.counts[index] = delta.counts
                 cut_off = delta.finish_reason == "length"
                 yield Progress(delta.text, counts.tokens, counts.steps, counts.drafted, counts.accepted, cut_off)

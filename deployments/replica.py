@@ -22,7 +22,7 @@ class ModelReplica:
         # Ray knows a container's CPU quota, which the process's affinity does not show.
         allowed = next(node["Resources"].get("CPU", 1) for node in ray.nodes() if node["NodeID"] == here)
         threads = config.threads or max(1, min(cores(), int(allowed)))
-        self._runner = Runner(load_engine(replace(config, threads=threads)))
+        self._runner = Runner(load_engine(replace(config, threads=threads)), on_gpu=bool(config.gpus))
 
     async def generate(self, request: Request) -> AsyncGenerator[Delta | Refusal]:
         """A refusal is a result: as an exception, Serve would log it with a traceback."""

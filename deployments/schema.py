@@ -136,11 +136,12 @@ class ChatRequest(_Body):
 
     @model_validator(mode="after")
     def _has_a_fitting_amount_of_text(self) -> Self:
-        size = sum(len(message.content) for message in self.messages) + sum(len(node.task) for node in self.nodes)
-        if not size:
+        shared, own = sum(len(message.content) for message in self.messages), [len(node.task) for node in self.nodes]
+        if not (shared or own):
             raise ValueError("the messages are empty")
-        if size > MAX_BODY:
-            raise ValueError(f"the messages hold {size} characters; the limit is {MAX_BODY}")
+        shared += len(self.prediction.content) if self.prediction else 0
+        if (size := shared * max(1, len(own)) + sum(own)) > MAX_BODY:
+            raise ValueError(f"its prompts come to {size} characters over all nodes; the limit is {MAX_BODY}")
         return self
 
     @property

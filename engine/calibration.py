@@ -38,7 +38,7 @@ def record(engine: Engine, request: Request) -> Transcript:
     for span, output in _recompute(engine.model, tokens[:-1], range(shape.layers), logits=False):
         end = span.start + len(span.tokens)
         states[:, span.start : end] = unit(output.states)
-        for newest in range(max(prompt, span.start + 1), end + 1):
+        for newest in range(max(prompt, span.start + 1), min(end + 1, len(tokens) - 1)):
             known = tokens[: newest + 1]
             positions = candidates(known, known)
             if not len(positions):

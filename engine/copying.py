@@ -13,6 +13,7 @@ from skelter.spec.profile import Profile
 from skelter.spec.tree import ROOT, Source, Tree
 
 _HOPELESS = 0.02
+_LENGTH_WEIGHT = 0.15  # the cosine that a match e times as long is worth
 _RESUME = 3  # matching tokens; after fewer, the draft model guesses better
 _SURE_MATCH = 4  # tokens of a prediction that make it the better source, whatever the context offers
 
@@ -41,7 +42,8 @@ class Copier:
         ranking: Ranking = "hidden" if mode == "auto" else mode
         if ranking == "attention" and sequence.last_row is None:  # the whole prompt came from the cache
             ranking = "ngram"
-        match = look_up(sequence.tokens, sequence.tokens, self._ranker(sequence, ranking))
+        length_weight = _LENGTH_WEIGHT if mode == "auto" else 0.0
+        match = look_up(sequence.tokens, sequence.tokens, self._ranker(sequence, ranking), length_weight)
         predicted = look_up(sequence.prediction, sequence.tokens, by_ngram)
         if predicted and (not match or predicted.length >= min(match.length, _SURE_MATCH)):
             return self._estimate(sequence, predicted, "ngram", "prediction")

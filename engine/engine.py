@@ -57,6 +57,12 @@ class Engine:
             if self.drafter.model:
                 self.drafter.model.forget(sequence)
 
+    def rest(self) -> None:
+        """Hand back most of the caches' memory, while there is nothing to do."""
+        self.model.rest()
+        if self.drafter.model:
+            self.drafter.model.model.rest()
+
     @property
     def busy(self) -> bool:
         return bool(self.waiting or self.running)

@@ -13,6 +13,7 @@ from skelter.spec.budget import StepCost
 
 _WIDTHS = (1, 6, 12, 24, 60)
 _ROUNDS = 3
+_KEPT_AT_REST = 1 / 6
 
 
 def unit(vectors: Floats) -> Floats:
@@ -52,8 +53,7 @@ class Model:
         return self._states[slots_of(context.pages, places)]
 
     def rest(self) -> None:
-        """Hand back the memory of all but the most recent quarter of the cache."""
-        for page in self.cache.trim(self.cache.capacity // 4):
+        for page in self.cache.trim(int(self.cache.capacity * _KEPT_AT_REST)):
             self.backend.release(page)
 
     def _copy(self, source: int, target: int, count: int) -> None:
@@ -67,4 +67,5 @@ class Model:
             batch, started = pack([Span([0] * width, 0, [0], outputs=width)]), time.perf_counter()
             self.backend.forward(batch, self._state_layers)
             best[width] = min(best[width], time.perf_counter() - started)
+        self.backend.attention(0, np.array([0]), 1, np.array([[0, 0]]))  # compiled now, and not in a request
         return StepCost.fit([*best], [*best.values()], self.shape.kv_values / self.shape.parameters)

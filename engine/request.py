@@ -41,7 +41,7 @@ class Counts:
 
 @dataclass(frozen=True, slots=True)
 class Delta:
-    """One step's new text, and the counts so far."""
+    """New text, and the counts so far."""
 
     text: str
     counts: Counts

@@ -3,8 +3,10 @@
 import asyncio
 import logging
 import threading
+import time
 from collections.abc import AsyncGenerator, Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from math import inf, sqrt
 from queue import Empty, SimpleQueue
 
 from skelter.engine.engine import Engine
@@ -15,14 +17,33 @@ logger = logging.getLogger(__name__)
 
 _REST_AFTER = 2.0  # idle seconds
 
-Listener = Callable[[Delta | Exception], object]
+
+def pace(streams: int, on_gpu: bool) -> float:
+    """The least seconds between a stream's deltas. On a CPU, passing one on takes milliseconds from the model."""
+    return 0.02 if on_gpu else min(0.5, 0.15 * sqrt(streams))
+
+
+@dataclass(slots=True)
+class _Listener:
+    send: Callable[[Delta | Exception], object]
+    held: str = ""
+    sent_at: float = -inf  # so the first text is never held back
+
+    def hear(self, result: Delta | Exception, interval: float) -> None:
+        if isinstance(result, Exception):
+            self.send(result)
+            return
+        self.held += result.text
+        if result.finish_reason or (self.held and time.monotonic() - self.sent_at >= interval):
+            self.send(replace(result, text=self.held))
+            self.held, self.sent_at = "", time.monotonic()
 
 
 class Runner:
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
-        self._inbox = SimpleQueue[tuple[Sequence, Listener | None]]()  # no listener: it has gone away
-        self._listeners: dict[Sequence, Listener] = {}
+    def __init__(self, engine: Engine, on_gpu: bool = False) -> None:
+        self.engine, self._on_gpu = engine, on_gpu
+        self._inbox = SimpleQueue[tuple[Sequence, _Listener | None]]()  # no listener: it has gone away
+        self._listeners: dict[Sequence, _Listener] = {}
         self._thread = threading.Thread(target=self._run, name="skelter-engine", daemon=True)
         self._thread.start()
 
@@ -31,23 +52,18 @@ class Runner:
         return self._thread.is_alive()
 
     async def stream(self, request: Request) -> AsyncGenerator[Delta]:
-        """A delta for each step; a reader that falls behind gets them merged. Closing the stream stops the work."""
+        """Closing the stream stops the work."""
         sequence = await asyncio.to_thread(self.engine.prepare, request)
-        results = asyncio.Queue[Delta | Exception]()
-        loop = asyncio.get_running_loop()
-        self._inbox.put((sequence, lambda result: loop.call_soon_threadsafe(results.put_nowait, result)))
+        results, loop = asyncio.Queue[Delta | Exception](), asyncio.get_running_loop()
+        self._inbox.put((sequence, _Listener(lambda result: loop.call_soon_threadsafe(results.put_nowait, result))))
         try:
-            text = ""
             while True:
                 result = await results.get()
                 if isinstance(result, Exception):
                     raise result
-                text += result.text
-                if results.empty():
-                    yield replace(result, text=text)
-                    if result.finish_reason:
-                        return
-                    text = ""
+                yield result
+                if result.finish_reason:
+                    return
         finally:
             self._inbox.put((sequence, None))
 
@@ -62,7 +78,7 @@ class Runner:
                 for sequence in results:
                     self.engine.remove(sequence)
             for sequence, result in results.items():
-                self._listeners[sequence](result)
+                self._listeners[sequence].hear(result, pace(len(self._listeners), self._on_gpu))
 
     def _receive(self) -> None:
         """Take in arrivals and departures, and wait until there is work."""
@@ -71,7 +87,8 @@ class Runner:
             try:
                 sequence, listener = self._inbox.get(timeout=timeout)
             except Empty:
-                self.engine.model.rest()
+                if not self._on_gpu:
+                    self.engine.rest()
                 timeout = None
                 continue
             if listener:

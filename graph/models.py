@@ -31,11 +31,19 @@ class Progress:
     cut_off: bool = False
 
 
+class Refused(Exception):
+    """A model will not take a job: its prompt is too long, for one."""
+
+    def __init__(self, message: str, code: str | None = None, param: str | None = None) -> None:
+        super().__init__(message)
+        self.code, self.param = code, param
+
+
 class Models(Protocol):
     def has(self, model: Size) -> bool: ...
 
     def write(self, model: Size, job: Job) -> AsyncGenerator[Progress]:
-        """Closing the stream stops the job."""
+        """May raise Refused. Closing the stream stops the job."""
 
     async def count(self, texts: list[str]) -> list[int]:
         """Each text's length in the large model's tokens."""

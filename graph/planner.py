@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from skelter.graph.dag import Node
-from skelter.graph.models import Job, Message, Models
+from skelter.graph.models import Job, Message, Models, Refused
 from skelter.graph.prompts import PLAN_OPENING, plan_messages, point_task
 
 MOST_POINTS = 8
@@ -18,7 +18,10 @@ _EASY, _HARD = 0.25, 0.75
 async def plan(conversation: Sequence[Message], models: Models) -> list[Node]:
     """The answer's points, or none if the outline is unusable."""
     job = Job(plan_messages(conversation), PLAN_OPENING, _PLAN_TOKENS, ("\n\n", f"\n{MOST_POINTS + 1}."), greedy=True)
-    written = [progress async for progress in models.write("large", job)]
+    try:
+        written = [progress async for progress in models.write("large", job)]
+    except Refused:  # the conversation may still fit without the examples
+        return []
     return [] if written[-1].cut_off else parse(PLAN_OPENING + "".join(progress.text for progress in written))
 
 

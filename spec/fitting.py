@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skelter.spec.acceptance import Reals, copy_features
-from skelter.spec.lookup import Floats, Ints
+from skelter.spec.lookup import Floats, Ints, candidates
 from skelter.spec.profile import HEADS, CopyFit, DraftFit, Weights
-from skelter.spec.replay import Scorer, Transcript, hidden_scores, match_at, replay, tokens_per_step
+from skelter.spec.replay import Scorer, Transcript, hidden_scores, match_at, replay
 
 DRAFT_TOKENS = 16
 _OPTIONS = 16  # of the draft model's tokens to keep at a position
@@ -16,9 +16,15 @@ _PRIOR = 1.0  # how strongly few examples leave the weights at their defaults
 
 
 def best_layer(transcripts: Sequence[Transcript], layers: int) -> int:
-    """Neighbouring layers rank about equally well, so each is judged with its neighbours, which evens out chance."""
-    rates = [tokens_per_step(transcripts, hidden_scores(layer), DRAFT_TOKENS) for layer in range(layers)]
-    return int(np.convolve(np.pad(rates, 1, mode="edge"), [1, 2, 1], mode="valid").argmax())
+    """The layer that most often ranks first a candidate that is followed by the right token."""
+    hits = np.zeros(layers)
+    for transcript in transcripts:
+        for newest, signals in transcript.signals.items():
+            known = transcript.tokens[: newest + 1]
+            picks = candidates(known, known)[signals.cosines.argmax(axis=1)]
+            hits += known[picks + 1] == transcript.tokens[newest + 1]
+    # Neighbouring layers rank about equally well, so judging each with its neighbours evens out chance.
+    return int(np.convolve(np.pad(hits, 1, mode="edge"), [1, 2, 1], mode="valid").argmax())
 
 
 def induction_heads(transcripts: Sequence[Transcript]) -> Ints:

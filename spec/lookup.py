@@ -48,13 +48,17 @@ def candidates(source: Ints, tokens: Ints) -> Ints:
     return np.flatnonzero(source[1:-1] == tokens[-1]) + 1
 
 
-def look_up(source: Ints, tokens: Ints, rank: Ranker) -> Match | None:
-    """What follows the best occurrence in `source` of the newest token. A negative score rules an occurrence out."""
+def look_up(source: Ints, tokens: Ints, rank: Ranker, length_weight: float = 0.0) -> Match | None:
+    """What follows the best occurrence in `source` of the newest token. A negative score rules an occurrence out.
+
+    PLD+ goes by the score alone. With a `length_weight`, a long match can make up for a lower score.
+    """
     positions = candidates(source, tokens)
     if not len(positions):
         return None
     lengths, scores = match_lengths(source, positions, tokens), rank(positions)
-    best = np.lexsort((lengths, scores))[-1]  # ties go to the longer match, then to the later one
+    merits = scores + length_weight * np.log(lengths)
+    best = np.lexsort((lengths, merits))[-1]  # ties go to the longer match, then to the later one
     return None if scores[best] < 0 else Match(source[positions[best] + 1 :], int(lengths[best]), float(scores[best]))
 
 

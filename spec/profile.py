@@ -31,9 +31,9 @@ class DraftFit(_Strict):
     """Turns a draft model's scores into the probability that a token is the large model's choice."""
 
     agreement: float = Field(0.7, ge=0, le=1)
-    sharpness: float = Field(1.5, gt=0, le=100)
-    copy_bonus: Weight = 0.5
-    copy_weight: Weight = 0.5
+    sharpness: float = Field(1.3, gt=0, le=100)
+    copy_bonus: Weight = 0.35
+    copy_weight: Weight = 0.15
 
 
 class Profile(_Strict):

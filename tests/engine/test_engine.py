@@ -3,6 +3,7 @@ from contextlib import aclosing
 
 import numpy as np
 import pytest
+from transformers import GenerationConfig
 
 from skelter.engine.config import EngineConfig
 from skelter.engine.loading import load_engine
@@ -83,8 +84,13 @@ def test_the_draft_model_is_never_run_for_a_plain_copy(engine, monkeypatch):
     monkeypatch.setattr(engine.model, "cost", FixedCost(floor=0.045, per_row=0.0033))
     monkeypatch.setattr(engine.drafter.model.model, "cost", FixedCost(floor=0.003, per_row=0.0004))
     monkeypatch.setattr(engine.drafter.model.model, "forward", lambda spans: pytest.fail("it was run"))
-    _, last = run(engine, copy(max_tokens=45, cache_salt="plain copy"))
-    assert last.counts.steps < 8
+    text = (
+        "The harbour ferry leaves the north pier at seven each morning and calls at three islands before noon. "
+        "Bicycles travel free, dogs must be kept on a lead, and the cafe on the upper deck sells tea and sandwiches. "
+        "In winter the last crossing is at four, and sailings may be cancelled at short notice in high winds."
+    )
+    pieces, _ = run(engine, Request(chat(f"Repeat this text exactly:\n{text}"), opening=text[:17], max_tokens=42))
+    assert text[17:].startswith("".join(pieces))
 
 
 def test_drafting_backs_off_under_load(engine):
@@ -107,6 +113,15 @@ def test_requests_that_arrive_together_compute_their_shared_prompt_once(engine):
 def test_a_prompt_three_short_of_the_limit_gets_three_tokens(tiny, speculation):
     _, last = run(tiny, Request(([1, 2, 3] * 200)[: tiny.model.limit - 3], speculation=speculation, max_tokens=50))
     assert (last.counts.tokens, last.finish_reason) == (3, "length")
+
+
+def test_any_of_several_end_tokens_ends_the_answer(tiny, tmp_path):
+    request = Request([1, 2, 3], max_tokens=30, temperature=1, seed=0)
+    endless = tiny.generate(request)[0].output
+    GenerationConfig(eos_token_id=[endless[20], endless[5]]).save_pretrained(tmp_path)
+    (ended,) = load_engine(EngineConfig(str(tmp_path), dtype="float32")).generate(request)
+    assert (len(endless), ended.finish_reason) == (30, "stop")
+    assert ended.output == endless[: min(endless.index(endless[at]) for at in (5, 20)) + 1]
 
 
 def test_a_prompt_over_the_limit_is_refused_with_both_numbers(tiny):

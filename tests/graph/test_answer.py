@@ -6,7 +6,7 @@ import pytest
 
 from skelter.graph.answer import Answer
 from skelter.graph.dag import Node
-from skelter.graph.models import Progress
+from skelter.graph.models import Progress, Refused
 from skelter.graph.route import choose_route
 from support import chat
 
@@ -76,8 +76,9 @@ def test_without_a_small_model_the_large_one_writes_it_all():
     assert {node["model"] for node in answer(planned(small=False))[1]["nodes"]} == {"large"}
 
 
-def test_an_unusable_plan_falls_back_to_a_direct_answer():
-    text, trace = answer(Scripted({"1.": [" No idea."], "Why?": ["Because."]}))
+@pytest.mark.parametrize("plan", [" No idea.", Refused("too long")])
+def test_an_unusable_plan_falls_back_to_a_direct_answer(plan):
+    text, trace = answer(Scripted({"1.": [plan], "Why?": ["Because."]}))
     assert (text, trace["route"], trace["reason"]) == ("Because.", "direct", "the plan was unusable")
 
 

@@ -28,6 +28,11 @@ def test_hidden_compares_the_states_before_the_candidate_and_before_the_newest_t
     assert guess(states(at8=(1, 0), at1=(0.6, 0.8), at4=(0.8, 0.6), at2=(1, 0))) == 30
 
 
+def test_a_length_weight_lets_a_longer_match_beat_a_slightly_higher_cosine():
+    rank = states(at8=(1, 0), at1=(0.6, 0.8), at4=(0.8, 0.6))
+    assert [look_up(TOKENS, TOKENS, rank, weight).continuation[0] for weight in (0.1, 0.5)] == [30, 20]
+
+
 def test_hidden_drops_candidates_with_a_negative_cosine():
     assert guess(states(at8=(1, 0), at1=(-1, 0), at4=(-0.6, 0.8))) is None
 
