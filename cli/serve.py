@@ -16,6 +16,10 @@ def serve(settings: Settings) -> None:
 
     models = [name for name in (settings.large, settings.small, settings.draft) if name]
     started = time.monotonic()
+
+    def report(news: str) -> None:
+        console.print(f"{news} ({time.monotonic() - started:.0f} s)")
+
     try:
         with suppress(KeyboardInterrupt), ExitStack() as stack:
             signal.signal(signal.SIGINT, _interrupt)
@@ -25,14 +29,12 @@ def serve(settings: Settings) -> None:
                 console.print(f"Fetching {name}")
                 download(name)
             with console.status("Loading"):
-                stack.enter_context(
-                    launch(settings, report=lambda news: console.print(f"{news} ({time.monotonic() - started:.0f} s)"))
-                )
+                stack.enter_context(launch(settings, report))
             signal.signal(signal.SIGTERM, _interrupt)
             host = f"[{settings.host}]" if ":" in settings.host else settings.host
             console.print(f"Skelter is ready at http://{host}:{settings.port}/v1", style="green")
             while True:
-                signal.pause()
+                time.sleep(1)
     except (LaunchError, profile.ProfileError) as error:
         fail(error)
 

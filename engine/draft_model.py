@@ -8,7 +8,7 @@ from skelter.engine.backend import MAX_ROWS
 from skelter.engine.batch import Span
 from skelter.engine.model import Model
 from skelter.engine.sequence import Sequence
-from skelter.spec.growth import branch
+from skelter.spec.growth import branch, hopes
 from skelter.spec.profile import DraftFit
 from skelter.spec.tree import ROOT, Tree
 
@@ -24,6 +24,11 @@ class Growing:
     sequence: Sequence
     tree: Tree
     expanded: dict[int, int] = field(default_factory=dict)  # node: its index among those that the model has seen
+    may_grow: bool = False
+
+    def hopes(self, fit: DraftFit) -> list[tuple[float, int]]:
+        agreement = fit.agreement * self.sequence.habits.trust
+        return hopes(self.tree, self.expanded, agreement, self.sequence.room) if self.may_grow else []
 
     def unseen(self, nodes: set[int]) -> list[int]:
         """These nodes and their ancestors, as far as the model has yet to see them, parents first."""
@@ -33,6 +38,9 @@ class Growing:
                 found.add(node)
                 node = ROOT if node == ROOT else self.tree.parents[node]
         return sorted(found)[: max(0, _MOST_NODES - len(self.expanded))]
+
+
+Pass = list[tuple[Growing, list[int]]]  # the nodes of each draft to run the model on
 
 
 class DraftModel:
@@ -52,20 +60,20 @@ class DraftModel:
         context = sequence.draft_context
         done = context.length if context else cache.longest_prefix(sequence.tokens, salt)[0]
         sequence.draft_credit += saving
-        if self._seconds_for(sequence.length - done) > sequence.draft_credit:
+        if self._seconds_to_compute(sequence.length - done) > sequence.draft_credit:
             return False
         context = sequence.draft_context = context or cache.open(sequence.buffer, sequence.length, salt)
         if not context or not cache.reserve(context, sequence.length + _MOST_NODES):
             return False
         end = min(sequence.length - 1, context.length + _CATCH_UP)
-        sequence.draft_credit -= self._seconds_for(end - context.length)
+        sequence.draft_credit -= self._seconds_to_compute(end - context.length)
         while end - context.length > _RIDES_ALONG:
             tokens = self._known(sequence, context.length, min(end, context.length + MAX_ROWS))
             self.model.forward([Span(tokens, context.length, context.pages)])
             context.length += len(tokens)
         return end == sequence.length - 1
 
-    def expand(self, work: list[tuple[Growing, list[int]]]) -> None:
+    def expand(self, work: Pass) -> None:
         """One pass, which gives these nodes children. What does not fit in a pass is left for the next."""
         spans: list[Span] = []
         taken, rows = [], 0
@@ -81,6 +89,10 @@ class DraftModel:
             for node, row in zip(nodes, logits[:, : self._vocabulary], strict=True):
                 scores = sequence.sampler.scores(row, sequence.position + len(tree.path(node)))
                 branch(tree, node, scores, self.fit, sequence.habits.trust)
+
+    def seconds_for_pass(self, work: Pass) -> float:
+        rows, context = sum(len(nodes) for _, nodes in work), sum(growing.sequence.length for growing, _ in work)
+        return self.model.cost.seconds(rows) + self.model.cost.reading(context)
 
     def forget(self, sequence: Sequence) -> None:
         if sequence.draft_context:
@@ -103,5 +115,5 @@ class DraftModel:
         tokens: list[int] = np.minimum(sequence.buffer[start:end], self._vocabulary - 1).tolist()
         return tokens
 
-    def _seconds_for(self, tokens: int) -> float:
+    def _seconds_to_compute(self, tokens: int) -> float:
         return 0.0 if tokens <= _RIDES_ALONG + 1 else self.model.cost.seconds(tokens)

@@ -1,17 +1,15 @@
 """Decides a step's drafts: copy, grow the copies with the draft model while that pays, and cut them to the budget."""
 
-from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from skelter.engine.copying import Copier, Copy
-from skelter.engine.draft_model import DraftModel, Growing
+from skelter.engine.draft_model import DraftModel, Growing, Pass
 from skelter.engine.sequence import Sequence
-from skelter.spec.budget import Budget, choose
-from skelter.spec.growth import hopes
+from skelter.spec.budget import Budget, share
 from skelter.spec.tree import ROOT, Tree
 
 _MOST_PASSES = 12
-_WORTH_RESUMING = 0.2
+_WORTH_RESUMING = 0.2  # the chance that a guessed token needs for a lookup after it
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +30,7 @@ class Drafter:
         drafts = [Growing(sequence, copy.attach(Tree())) for sequence, copy in copies.items()]
         if drafts and self.model:
             budget = self._grow(self.model, drafts, budget)
-        chosen, _ = _share(drafts, [draft.tree.chances() for draft in drafts], budget)
+        chosen, _ = share([draft.tree.chances() for draft in drafts], _sizes(drafts), budget)
         return {
             draft.sequence: Draft(draft.tree.subtree(nodes), copies[draft.sequence])
             for draft, nodes in zip(drafts, chosen, strict=True)
@@ -40,79 +38,59 @@ class Drafter:
 
     def _grow(self, model: DraftModel, drafts: list[Growing], budget: Budget) -> Budget:
         """Run the draft model for as long as the tokens that a pass is likely to add are worth its time."""
-        able = {each.sequence for each in drafts if each.sequence.request.speculation == "auto"}
-        able = set(filter(model.fits, able))
-        for _ in range(_MOST_PASSES if able else 0):
-            chances = [draft.tree.chances() for draft in drafts]
-            _, rate = _share(drafts, chances, budget)
-            hoped = [
-                hopes(each.tree, each.expanded, model.fit.agreement * each.sequence.habits.trust, each.sequence.room)
-                if each.sequence in able
-                else []
-                for each in drafts
-            ]
-            with_hopes = [real + [chance for chance, _ in hope] for real, hope in zip(chances, hoped, strict=True)]
-            chosen, hoped_rate = _share(drafts, with_hopes, budget)
-            work = []
-            for draft, hope, nodes in zip(drafts, hoped, chosen, strict=True):
-                known = len(draft.tree)
-                if unseen := draft.unseen({hope[node - known][1] for node in nodes if node >= known}):
-                    work.append((draft, unseen))
-            step = budget.seconds + budget.cost.seconds(budget.rows + sum(map(len, chosen)))
-            saving = step * (hoped_rate / rate - 1) - _pass_seconds(model, work)
+        for draft in drafts:
+            draft.may_grow = draft.sequence.request.speculation == "auto" and model.fits(draft.sequence)
+        for _ in range(_MOST_PASSES if any(draft.may_grow for draft in drafts) else 0):
+            work, saving = _next_pass(model, drafts, budget)
             if not work or saving <= 0:
                 break
             for draft, _ in work:
-                if not draft.expanded and not model.catch_up(
-                    draft.sequence, _foresight(draft.sequence) * saving / len(work)
-                ):
-                    able.remove(draft.sequence)
-            if work := [(draft, nodes) for draft, nodes in work if draft.sequence in able]:
-                sizes = [len(draft.tree) for draft, _ in work]
-                model.expand(work)
-                for (draft, _), size in zip(work, sizes, strict=True):
-                    new = draft.tree.chances()[size:]
-                    if new and max(new) > _WORTH_RESUMING:
-                        self.copier.resume(draft.sequence, draft.tree, size + new.index(max(new)))
-                budget = replace(budget, seconds=budget.seconds + _pass_seconds(model, work))
+                if not draft.expanded:
+                    draft.may_grow = model.catch_up(
+                        draft.sequence, _foresight(draft.sequence, budget) * saving / len(work)
+                    )
+            if work := [(draft, nodes) for draft, nodes in work if draft.may_grow]:
+                self._expand(model, work)
+                budget = replace(budget, seconds=budget.seconds + model.seconds_for_pass(work))
         return budget
 
+    def _expand(self, model: DraftModel, work: Pass) -> None:
+        sizes = [len(draft.tree) for draft, _ in work]
+        model.expand(work)
+        for (draft, _), size in zip(work, sizes, strict=True):
+            new = draft.tree.chances()[size:]
+            if new and max(new) > _WORTH_RESUMING:
+                self.copier.resume(draft.sequence, draft.tree, size + new.index(max(new)))
 
-def _foresight(sequence: Sequence) -> float:
+
+def _next_pass(model: DraftModel, drafts: list[Growing], budget: Budget) -> tuple[Pass, float]:
+    """The nodes whose hoped-for children would make the cut, and the seconds that expanding them should save."""
+    chances, sizes = [draft.tree.chances() for draft in drafts], _sizes(drafts)
+    hoped = [draft.hopes(model.fit) for draft in drafts]
+    with_hopes = [real + [chance for chance, _ in hope] for real, hope in zip(chances, hoped, strict=True)]
+    (_, rate), (chosen, hoped_rate) = share(chances, sizes, budget), share(with_hopes, sizes, budget)
+    work = []
+    for draft, hope, nodes in zip(drafts, hoped, chosen, strict=True):
+        known = len(draft.tree)
+        if unseen := draft.unseen({hope[node - known][1] for node in nodes if node >= known}):
+            work.append((draft, unseen))
+    step = budget.seconds + budget.cost.seconds(budget.rows + sum(map(len, chosen)))
+    return work, step * (hoped_rate / rate - 1) - model.seconds_for_pass(work)
+
+
+def _sizes(drafts: list[Growing]) -> list[int | None]:
+    return [draft.sequence.request.draft_tokens for draft in drafts]
+
+
+def _foresight(sequence: Sequence, budget: Budget) -> float:
     """How many times over to count one pass's saving towards catching up.
 
     More passes and more such steps follow in an answer that advances slowly; in an edit, copying soon takes over again.
-    An answer is taken for an edit until it shows otherwise.
+    An answer is taken for an edit until it shows otherwise. A step that is already wide has no idle arithmetic to
+    give to guesses. The constants were tuned by replaying recorded answers.
     """
     tokens_per_step = (sequence.counts.tokens + 12) / (sequence.counts.steps + 2)
-    return 50 / tokens_per_step**2
-
-
-def _pass_seconds(model: DraftModel, work: list[tuple[Growing, list[int]]]) -> float:
-    cost = model.model.cost
-    context = sum(draft.sequence.length for draft, _ in work)
-    return cost.seconds(sum(len(nodes) for _, nodes in work)) + cost.reading(context)
-
-
-def _share(drafts: list[Growing], chances: list[list[float]], budget: Budget) -> tuple[list[list[int]], float]:
-    """Each draft's nodes to verify, and the rate to expect. Drafts of a fixed size are served first."""
-    chosen: dict[int, list[int]] = defaultdict(list)
-    owners: list[tuple[int, int]] = []
-    free: list[float] = []
-    for index, (draft, values) in enumerate(zip(drafts, chances, strict=True)):
-        if (size := draft.sequence.request.draft_tokens) is None:
-            owners += [(index, node) for node in range(len(values))]
-            free += values
-            continue
-        nodes = chosen[index] = sorted(range(len(values)), key=lambda node: -values[node])[: min(size, budget.room)]
-        gain = sum(values[node] for node in nodes)
-        budget = replace(
-            budget, rows=budget.rows + len(nodes), tokens=budget.tokens + gain, room=budget.room - len(nodes)
-        )
-    picks, rate = choose(free, budget)
-    for pick in picks:
-        chosen[owners[pick][0]].append(owners[pick][1])
-    return [chosen[index] for index in range(len(drafts))], rate
+    return 50 / (tokens_per_step * budget.rows) ** 2
 
 
 def learn(sequence: Sequence, draft: Draft, samples: list[tuple[int, int | None]]) -> None:

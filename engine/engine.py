@@ -128,7 +128,10 @@ class Engine:
         cost, rows = self.model.cost, sum(work.values())
         reading = cost.reading(sum(sequence.context.length for sequence in work))
         writing = [sequence for sequence in work if sequence.pending == 1]
-        drafts = self.drafter.propose(writing, Budget(cost, rows, rows, reading, MAX_ROWS - rows))
+        # A prompt token spares a later step one row; an accepted draft spares it a reading of the context as well.
+        worth = cost.per_row / (cost.per_row + reading / len(work))
+        tokens = len(writing) + worth * (rows - len(writing))
+        drafts = self.drafter.propose(writing, Budget(cost, rows, tokens, reading, MAX_ROWS - rows))
         return {
             sequence: draft
             for sequence, draft in drafts.items()

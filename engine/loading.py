@@ -43,7 +43,7 @@ def load_engine(config: EngineConfig) -> Engine:
 
 
 def _assemble(config: EngineConfig) -> Engine:
-    tokenizer = AutoTokenizer.from_pretrained(config.model)
+    tokenizer = AutoTokenizer.from_pretrained(config.model, trust_remote_code=False)
     if not tokenizer.chat_template:
         raise UnsupportedModel("it has no chat template; use an instruction-tuned model")
     weights = load_weights(config.model, config)
@@ -66,14 +66,14 @@ def _assemble(config: EngineConfig) -> Engine:
 
 
 def load_weights(name: str, config: EngineConfig) -> PreTrainedModel:
-    architecture = AutoConfig.from_pretrained(name).get_text_config()
+    architecture = AutoConfig.from_pretrained(name, trust_remote_code=False).get_text_config()
     _refuse_inexact(architecture)
-    placement: dict[str, Any] = {}
+    options: dict[str, Any] = {"dtype": _dtype(config, architecture), "trust_remote_code": False}
     if config.gpus:
         if torch.cuda.device_count() < config.gpus:
             raise RuntimeError(f"it needs {config.gpus:g} GPUs, but torch sees {torch.cuda.device_count()}")
-        placement["device_map"] = "balanced" if config.gpus > 1 and name == config.model else {"": 0}
-    model: PreTrainedModel = AutoModelForCausalLM.from_pretrained(name, dtype=_dtype(config, architecture), **placement)
+        options["device_map"] = "balanced" if config.gpus > 1 and name == config.model else {"": 0}
+    model: PreTrainedModel = AutoModelForCausalLM.from_pretrained(name, **options)
     if config.gpus and any(parameter.device.type != "cuda" for parameter in model.parameters()):
         raise RuntimeError("its weights do not fit in GPU memory")
     if not model.is_backend_compatible():
@@ -98,7 +98,7 @@ def cores() -> int:
 def _load_draft(config: EngineConfig, tokenizer: Any) -> PreTrainedModel | None:
     if not config.draft:
         return None
-    if AutoTokenizer.from_pretrained(config.draft).get_vocab() == tokenizer.get_vocab():
+    if AutoTokenizer.from_pretrained(config.draft, trust_remote_code=False).get_vocab() == tokenizer.get_vocab():
         return load_weights(config.draft, config)
     reason = f"the draft model {config.draft} has another tokenizer"
     if not config.draft_optional:

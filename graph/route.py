@@ -41,9 +41,8 @@ async def choose_route(
     if own_nodes:
         dag = to_dag(own_nodes)
         nodes = [replace(node, shown=not dag.out_degree(node.id)) for node in own_nodes]
-        route = await _share_tokens(
-            Route("graph", "the request brought its own graph", nodes, only), max_tokens, models
-        )
+        route = Route("graph", "the request brought its own graph", nodes, only)
+        route = await _share_tokens(route, max_tokens, models)
         if route.limit is not None and route.limit < 1:
             raise InvalidGraph(f"max_tokens is {max_tokens}, which leaves no token for each of the graph's last nodes.")
         return route

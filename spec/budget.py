@@ -1,7 +1,7 @@
 """How much to draft: the number of tokens that gives the most expected tokens a second."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from math import exp, log
 from typing import TypeVar
@@ -68,8 +68,7 @@ class Budget:
 def choose(chances: Sequence[float], budget: Budget) -> tuple[list[int], float]:
     """Which of these draft tokens to verify, given each one's chance of acceptance, and the tokens a second to expect.
 
-    The chances may come from many sequences, which then share the budget. Equal chances are taken in order, so a
-    parent is always taken before its child.
+    Equal chances are taken in order, so a parent is always taken before its child.
     """
     values = np.asarray(chances, np.float64)
     best_first = np.argsort(-values, kind="stable")[: budget.room]
@@ -77,3 +76,24 @@ def choose(chances: Sequence[float], budget: Budget) -> tuple[list[int], float]:
     rates = expected / (budget.seconds + budget.cost.seconds(budget.rows + np.arange(len(expected), dtype=np.float64)))
     count = int(rates.argmax())
     return best_first[:count].tolist(), float(rates[count])
+
+
+def share(
+    drafts: Sequence[Sequence[float]], sizes: Sequence[int | None], budget: Budget
+) -> tuple[list[list[int]], float]:
+    """`choose` for a batch: the tokens of each draft to verify. Drafts with a fixed size are served first."""
+    chosen: list[list[int]] = [[] for _ in drafts]
+    open_to_choice: list[tuple[int, int]] = []
+    for index, (chances, size) in enumerate(zip(drafts, sizes, strict=True)):
+        if size is None:
+            open_to_choice += [(index, node) for node in range(len(chances))]
+            continue
+        nodes = chosen[index] = sorted(range(len(chances)), key=chances.__getitem__, reverse=True)[
+            : min(size, budget.room)
+        ]
+        tokens = budget.tokens + sum(chances[node] for node in nodes)
+        budget = replace(budget, rows=budget.rows + len(nodes), tokens=tokens, room=budget.room - len(nodes))
+    picks, rate = choose([drafts[index][node] for index, node in open_to_choice], budget)
+    for index, node in map(open_to_choice.__getitem__, picks):
+        chosen[index].append(node)
+    return chosen, rate

@@ -16,6 +16,7 @@ from ray.serve.schema import ServeDeploySchema
 
 from skelter.deployments.app import build
 from skelter.deployments.resources import share_gpus
+from skelter.deployments.schema import UNSUPPORTED
 from skelter.deployments.settings import Settings
 from support import LARGE, OPEN_QUESTION, SMALL, chat
 
@@ -105,6 +106,12 @@ def test_the_shipped_files_fit_rays_schemas_and_our_settings():
     config = ServeDeploySchema.model_validate(yaml.safe_load((REPOSITORY / "serve.yaml").read_text()))
     assert Settings(**config.applications[0].args).large == Settings().large
     assert config.http_options.host == "127.0.0.1"
+
+
+def test_the_manual_has_every_setting_and_every_refused_field():
+    settings, api = ((REPOSITORY / "docs" / name).read_text() for name in ("settings.md", "api.md"))
+    assert [name for name in Settings.model_fields if f"| `{name}` |" not in settings] == []
+    assert [name for name in UNSUPPORTED if f"`{name}`" not in api] == []
 
 
 def test_with_two_shards_the_large_replica_reserves_two_gpus():

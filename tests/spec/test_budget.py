@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from skelter.spec.acceptance import Habits
-from skelter.spec.budget import Budget, StepCost, choose
+from skelter.spec.budget import Budget, StepCost, choose, share
 from skelter.spec.lookup import Match
 from skelter.spec.profile import CopyFit
 
@@ -23,8 +23,13 @@ def test_a_full_batch_leaves_no_room_for_doubtful_drafts():
 
 
 def test_the_budget_goes_to_the_sequence_that_is_likelier_to_use_it():
-    chosen, _ = choose([0.2, 0.1, 0.95, 0.9, 0.85], Budget(CPU, 2, 2, 0, room=3))
-    assert chosen == [2, 3, 4]
+    chosen, _ = share([[0.2, 0.1], [0.95, 0.9, 0.85]], [None, None], Budget(CPU, 2, 2, 0, room=3))
+    assert chosen == [[], [0, 1, 2]]
+
+
+def test_a_draft_of_a_fixed_size_is_served_first_however_poor():
+    chosen, _ = share([[0.95, 0.9], [0.0, 0.0, 0.0]], [None, 2], Budget(CPU, 2, 2, 0, room=3))
+    assert chosen == [[0], [0, 1]]
 
 
 @pytest.mark.parametrize("truth", [CPU, StepCost(0.09, 0.005, knee=1.5)])
