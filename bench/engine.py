@@ -22,7 +22,7 @@ from skelter.engine.loading import load_engine
 from skelter.engine.request import Request, Speculation
 from skelter.spec.budget import Budget
 
-_ROUNDS = 20
+_ROUNDS = 15
 _STEPS = 40
 
 
@@ -38,7 +38,7 @@ def seconds(action: Callable[[], object]) -> float:
 
 
 def settled(action: Callable[[], object]) -> float:
-    time.sleep(0.02)  # torch's threads spin for a while after their work
+    action()  # the other action's threads spin for a while, and a pause instead would let the machine slow down
     return seconds(action)
 
 
