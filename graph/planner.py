@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from skelter.graph.dag import Node
 from skelter.graph.models import Job, Message, Models, Refused
-from skelter.graph.prompts import PLAN_OPENING, plan_messages, point_task
+from skelter.graph.prompts import EXAMPLE_SUBJECTS, PLAN_OPENING, plan_messages, point_task
 
 MOST_POINTS = 8
 
@@ -22,7 +22,15 @@ async def plan(conversation: Sequence[Message], models: Models) -> list[Node]:
         written = [progress async for progress in models.write("large", job)]
     except Refused:  # the conversation may still fit without the examples
         return []
-    return [] if written[-1].cut_off else parse(PLAN_OPENING + "".join(progress.text for progress in written))
+    nodes = parse(PLAN_OPENING + "".join(progress.text for progress in written))
+    return [] if written[-1].cut_off or _outlines_an_example(nodes, conversation) else nodes
+
+
+def _outlines_an_example(nodes: Sequence[Node], conversation: Sequence[Message]) -> bool:
+    """Given a message with nothing to outline, such as a greeting, a model goes back to the examples' questions."""
+    said = " ".join(message["content"] for message in conversation).lower()
+    planned = " ".join(node.title for node in nodes).lower()
+    return any(re.search(subject, planned) and not re.search(subject, said) for subject in EXAMPLE_SUBJECTS)
 
 
 def parse(outline: str) -> list[Node]:

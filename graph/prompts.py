@@ -28,6 +28,9 @@ _EXAMPLES = (
     ),
 )
 
+# How the words begin that mark each example's subject.
+EXAMPLE_SUBJECTS = (r"\b(rent|buy|home|hous|mortgage)", r"\b(coral|reef|ocean|seas?\b|marine|overfish)")
+
 PLAN_OPENING = "1."
 
 

@@ -76,7 +76,7 @@ def test_without_a_small_model_the_large_one_writes_it_all():
     assert {node["model"] for node in answer(planned(small=False))[1]["nodes"]} == {"large"}
 
 
-@pytest.mark.parametrize("plan", [" No idea.", Refused("too long")])
+@pytest.mark.parametrize("plan", [" No idea.", Refused("too long"), " Rising sea levels\n2. Saving reefs"])
 def test_an_unusable_plan_falls_back_to_a_direct_answer(plan):
     text, trace = answer(Scripted({"1.": [plan], "Why?": ["Because."]}))
     assert (text, trace["route"], trace["reason"]) == ("Because.", "direct", "the plan was unusable")
