@@ -52,12 +52,16 @@ class Coordinator:
             raise error.as_builtin() from None
 
     def complete(self, request: ChatRequest) -> Completion:
-        return Completion(request, self._modes[self.model(request.model)["id"]], RemoteModels(self._replicas, request))
+        return Completion(request, self._mode(request.model), RemoteModels(self._replicas, request))
 
-    def model(self, name: str) -> Body:
+    def _mode(self, name: str) -> Mode:
         if name not in self._modes:
             message = f"The model {name!r} does not exist. Choose one of: {', '.join(self._modes)}."
             raise ApiError(404, message, "model_not_found", "model")
+        return self._modes[name]
+
+    def model(self, name: str) -> Body:
+        self._mode(name)
         return {"id": name, "object": "model", "created": self._created, "owned_by": "skelter"}
 
     def models(self) -> list[Body]:

@@ -47,6 +47,10 @@ class Batch(NamedTuple):
         return np.concatenate([np.arange(end - count, end) for end, count in zip(ends, self.outputs, strict=True)])
 
 
+def pages_for(length: int) -> int:
+    return -(-length // PAGE)
+
+
 def slots_of(pages: Sequence[int] | Ints, places: Ints) -> Ints:
     return np.asarray(pages, np.int64)[places // PAGE] * PAGE + places % PAGE
 

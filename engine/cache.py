@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from skelter.engine.batch import PAGE, Ints
+from skelter.engine.batch import PAGE, Ints, pages_for
 from skelter.spec.lookup import common_length
 
 
@@ -16,10 +16,6 @@ class Context:
     salt: str
     length: int = 0
     pages: list[int] = field(default_factory=list)
-
-
-def pages_for(length: int) -> int:
-    return -(-length // PAGE)
 
 
 class KVCache:

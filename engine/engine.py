@@ -16,6 +16,7 @@ from skelter.spec.tree import verify
 
 MAX_RUNNING = 64
 _WORTH_WAITING = 16  # tokens that another sequence is about to compute
+_SMALLEST_CHUNK = 16  # of a prompt, however steep the step cost
 _BRISK = 3.0  # how much a prompt may lengthen the step of those who are writing
 
 
@@ -70,7 +71,7 @@ class Engine:
     def step(self) -> dict[Sequence, Delta | Exception]:
         self._make_room()
         self._admit()
-        brisk = max(_WORTH_WAITING, self.model.cost.rows_within(_BRISK))
+        brisk = max(_SMALLEST_CHUNK, self.model.cost.rows_within(_BRISK))
         shares = schedule([sequence.pending for sequence in self.running], MAX_ROWS, brisk)
         work = {sequence: share for sequence, share in zip(self.running, shares, strict=True) if share}
         drafts = self._draft(work)

@@ -11,8 +11,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
 
 from skelter.engine.backend import Backend, Shape
-from skelter.engine.batch import PAGE
-from skelter.engine.cache import pages_for
+from skelter.engine.batch import PAGE, pages_for
 from skelter.engine.config import EngineConfig
 from skelter.engine.copying import Copier
 from skelter.engine.draft_model import DraftModel

@@ -9,7 +9,7 @@ import torch
 from transformers import PreTrainedModel
 
 from skelter.engine.backend import MAX_ROWS, Output, Shape
-from skelter.engine.batch import PAGE, Batch, Floats, Ints
+from skelter.engine.batch import PAGE, Batch, Floats, Ints, pages_for
 from skelter.engine.fused import llama
 from skelter.engine.fused.attention import QUERIES, Pages
 from skelter.engine.fused.linear import BLOCK, Inputs, Weights, pack_weights, unpack_rows
@@ -110,7 +110,7 @@ class FusedBackend:
 
     def attention(self, row: int, pages: Ints, length: int, heads: Ints) -> Floats:
         out = np.empty((len(heads), length), np.float32)
-        llama.attention(out, heads, row, pages[: -(-length // PAGE)], self._pages, self._space, self._group)
+        llama.attention(out, heads, row, pages[: pages_for(length)], self._pages, self._space, self._group)
         return out
 
     def copy(self, source: int, target: int, count: int) -> None:
