@@ -28,15 +28,29 @@ class Target:
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    id: str
+    conversation: Conversation
     turn: int
     seconds: float
     first_token: float
     prompt_tokens: int
     cached_tokens: int
     tokens: int
-    tokens_per_step: float | None  # only Skelter tells
     text: str
+    # Only Skelter tells these.
+    route: str | None = None
+    nodes: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def steps(self) -> int:
+        return sum(node["steps"] for node in self.nodes)
+
+    @property
+    def node_tokens(self) -> int:
+        return sum(node["tokens"] for node in self.nodes)
+
+    @property
+    def small_tokens(self) -> int:
+        return sum(node["tokens"] for node in self.nodes if node["model"] == "small")
 
 
 async def identify(http: httpx.AsyncClient, target: Target) -> Target:
@@ -69,17 +83,19 @@ async def converse(
     for turn, text in enumerate(conversation.turns):
         body["messages"].append({"role": "user", "content": text})
         try:
-            samples.append(await _time(http, target, body, conversation.id, turn))
+            samples.append(await _time(http, target, body, conversation, turn))
         except (httpx.HTTPError, ValueError) as error:
             raise BenchError(f"{target.name} failed on request {conversation.id}: {error or repr(error)}") from None
         body["messages"].append({"role": "assistant", "content": samples[-1].text})
     return samples
 
 
-async def _time(http: httpx.AsyncClient, target: Target, body: dict[str, Any], name: str, turn: int) -> Sample:
+async def _time(
+    http: httpx.AsyncClient, target: Target, body: dict[str, Any], conversation: Conversation, turn: int
+) -> Sample:
     started, first_token, text = time.perf_counter(), None, ""
     usage: dict[str, Any] = {}
-    nodes: list[dict[str, Any]] = []
+    trace: dict[str, Any] = {"nodes": []}
     async with http.stream("POST", f"{target.url}/chat/completions", json=body, headers=target.headers) as response:
         if response.is_error:
             raise ValueError(
@@ -96,21 +112,21 @@ async def _time(http: httpx.AsyncClient, target: Target, body: dict[str, Any], n
                     first_token = first_token or time.perf_counter() - started
                     text += piece
             usage = chunk.get("usage") or usage
-            nodes = chunk.get("skelter", {}).get("nodes", nodes)
+            trace = chunk.get("skelter", trace)
     seconds = time.perf_counter() - started
     if not usage:
         raise ValueError("the stream has no usage, so its tokens cannot be counted")
-    steps = sum(node["steps"] for node in nodes)
     return Sample(
-        id=name,
+        conversation=conversation,
         turn=turn,
         seconds=seconds,
         first_token=first_token or seconds,
         prompt_tokens=usage["prompt_tokens"],
         cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
         tokens=usage["completion_tokens"],
-        tokens_per_step=sum(node["tokens"] for node in nodes) / steps if steps else None,
         text=text,
+        route=trace.get("route"),
+        nodes=trace["nodes"],
     )
 
 

@@ -1,4 +1,4 @@
-"""The PLD+ paper's comparison and sweeps: `python -m skelter.bench.paper PLOT FILE...`. Needs matplotlib.
+"""The PLD+ paper's comparison and sweeps: `python -m skelter.bench.paper PLOT FILE...`.
 
 Answers are generated once, greedily and at temperature 1. Each drafter is then replayed on them, which gives its exact
 tokens a step. The speed-ups in the plot are simulated from those and the step cost measured at start-up.

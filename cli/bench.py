@@ -31,14 +31,20 @@ def bench(
     output: Annotated[
         Path | None, Option("--json", help="Write the figures and every sample here; - for stdout.")
     ] = None,
+    judge: Annotated[
+        str | None, Option(metavar="URL[#MODEL]", help="A server that compares split answers with direct ones, blind.")
+    ] = None,
+    plot: Annotated[Path | None, Option(help="Draw quality against the large model's share here, as PNG.")] = None,
     api_key: Annotated[str | None, Option(envvar="SKELTER_API_KEY", help="Sent to Skelter only.")] = None,
     peer_key: Annotated[str | None, Option(help="Sent to the peers only.")] = None,
+    judge_key: Annotated[str | None, Option(help="Sent to the judge only.")] = None,
 ) -> None:
-    """Time Skelter on workload files, beside other OpenAI-compatible servers, in one run."""
+    """Measure Skelter's speed and quality on workload files, beside other OpenAI-compatible servers."""
     from rich.progress import Progress
 
     from skelter.bench.client import Target
-    from skelter.bench.report import summarise, table
+    from skelter.bench.judge import judge_all, reach
+    from skelter.bench.report import quality_table, summarise, table
     from skelter.bench.run import run
     from skelter.bench.workload import BenchError, read_workload
 
@@ -48,11 +54,15 @@ def bench(
         targets.append(Target(text, url, str(options.pop("model", model)), options, api_key))
     for name, address in map(_pair, peer or []):
         targets.append(Target(name, *address.partition("#")[::2], api_key=peer_key))
+    if judge and all(target.model != "large" for target in targets):
+        targets.append(Target("model=large", url, "large", api_key=api_key))
     if len({target.name for target in targets}) < len(targets):
         fail("Two targets have the same name.")
-    if output and not output.parent.is_dir():
-        fail(f"Cannot write {output}: there is no folder {output.parent}.")
+    for path in (output, plot):
+        if path and not path.parent.is_dir():
+            fail(f"Cannot write {path}: there is no folder {path.parent}.")
     try:
+        arbiter = judge and asyncio.run(reach(Target("judge", *judge.partition("#")[::2], api_key=judge_key)))
         distinct = len({file.stem for file in files}) == len(files)
         workloads = {file.stem if distinct else str(file): read_workload(file)[skip:][:limit] for file in files}
         if empty := [name for name, conversations in workloads.items() if not conversations]:
@@ -66,15 +76,27 @@ def bench(
             )
     except BenchError as error:
         fail(error)
+    trouble = None
+    try:
+        if arbiter:
+            asyncio.run(judge_all(arbiter, results))
+    except BenchError as error:  # the timings are still worth having
+        trouble = error
     report = {"clients": clients, "temperature": temperature, **summarise(results)}
     to_stdout = output == Path("-")
     screen = Console(stderr=to_stdout)
     screen.width = screen.width if screen.is_terminal else 160
-    screen.print(table(report))
+    screen.print(table(report), quality_table(report))
     if to_stdout:
         typer.echo(json.dumps(report, indent=1))
     elif output:
         output.write_text(json.dumps(report, indent=1) + "\n", encoding="utf-8")
+    if plot:
+        from skelter.bench.plot import quality_plot
+
+        quality_plot(report).savefig(plot, dpi=110, format="png")
+    if trouble:
+        fail(trouble)
 
 
 def _pair(text: str) -> tuple[str, str]:

@@ -9,39 +9,26 @@ from skelter.cli.options import console, fail, with_settings
 from skelter.deployments.settings import Settings
 
 
-@with_settings("large", "draft", "dtype", "kernels", "threads", "kv_gib", "gpus", "large_shards")
+@with_settings("large", "small", "draft", "dtype", "kernels", "threads", "kv_gib", "gpus", "large_shards")
 def calibrate(
     settings: Settings,
     file: Annotated[Path | None, Argument(help="A workload file. Built-in prompts are used without one.")] = None,
-    limit: Annotated[int, Option(min=1, help="The most conversations to take from it.")] = 32,
+    limit: Annotated[int, Option(min=1, help="The most conversations to take from it, and answers to plan.")] = 32,
     output: Annotated[Path | None, Option(help="Where to write the profile, if not where serving looks.")] = None,
 ) -> None:
-    """Find the large model's best layer, its induction heads and how often drafts are accepted."""
-    from rich.progress import track
-
-    from skelter.bench.workload import BenchError, read_workload
-    from skelter.deployments.resources import large_config, local_gpus
-    from skelter.engine.calibration import make_profile, record_chat
-    from skelter.engine.loading import LoadError, load_engine
-    from skelter.engine.request import InvalidRequest, Request
+    """Measure the large model: how to draft for it, what to split, and what the small model can be trusted with."""
+    from skelter.bench.calibration import make_profile
+    from skelter.bench.workload import BenchError
+    from skelter.deployments.resources import local_gpus, uncalibrated_configs
+    from skelter.engine.loading import LoadError
     from skelter.spec import profile
-    from skelter.spec.replay import Transcript
 
     path = output or profile.user_path(settings.large)
-    config = large_config(settings, settings.large_shards if local_gpus(settings) else 0)
-    transcripts: list[Transcript] = []
     try:
-        conversations = read_workload(file or Path(__file__).with_name("calibration.jsonl"))[:limit]
         path.parent.mkdir(parents=True, exist_ok=True)
-        engine = load_engine(config)
-        for conversation in track(conversations, "Recording answers", console=console):
-            try:
-                transcripts += record_chat(engine, conversation.turns, Request([], max_tokens=conversation.max_tokens))
-            except InvalidRequest as error:
-                fail(f"Request {conversation.id}: {error}")
-        with console.status("Fitting"):
-            made = make_profile(engine, config, transcripts)
+        with console.status("Calibrating"):
+            made = make_profile(*uncalibrated_configs(settings, local_gpus(settings)), file, limit, console.print)
         profile.write(made, path)
     except (BenchError, LoadError, OSError) as error:
         fail(error)
-    console.print(f"Layer {made.state_layer} and {len(made.induction_heads)} induction heads. Wrote {path}")
+    console.print(f"Wrote {path}")

@@ -45,6 +45,10 @@ def create_api(service: Service, api_key: SecretStr | None) -> FastAPI:
         events = _events(await anext(chunks), chunks)
         return StreamingResponse(events, media_type="text/event-stream", headers={"Cache-Control": "no-cache"})
 
+    @v1.post("/plan")
+    async def plan(http: Request) -> Body:
+        return await service.complete(parse_chat(await _read(http))).plan()
+
     @v1.get("/models")
     async def models() -> Body:
         return {"object": "list", "data": service.models()}

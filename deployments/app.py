@@ -9,9 +9,10 @@ from ray import serve
 
 from skelter.deployments.coordinator import Coordinator
 from skelter.deployments.replica import ModelReplica
-from skelter.deployments.resources import engine_configs, local_gpus
+from skelter.deployments.resources import calibrated_pair, engine_configs, local_gpus
 from skelter.deployments.settings import Settings
 from skelter.engine.config import EngineConfig
+from skelter.routing.load import Size
 
 NAME = "skelter"
 
@@ -28,7 +29,7 @@ def build(settings: Settings) -> serve.Application:
     ingress = serve.ingress()(Coordinator)
     coordinator = serve.deployment(ingress, name="coordinator", ray_actor_options={"num_cpus": 0}, **_COMMON)
     models = _model("large", large), _model("small", small) if small else None
-    application: serve.Application = coordinator.bind(settings, *models)
+    application: serve.Application = coordinator.bind(settings, calibrated_pair(large, small), *models)
     return application
 
 
@@ -38,7 +39,7 @@ def count_gpus(settings: Settings) -> int:
     return local_gpus(settings)  # `serve run` calls the builder before it connects to the cluster
 
 
-def _model(name: str, config: EngineConfig) -> serve.Application:
+def _model(name: Size, config: EngineConfig) -> serve.Application:
     # No CPUs are reserved: the models take turns on all of a node's cores, which is how three replicas fit on two.
     resources = {"num_cpus": 0, "num_gpus": config.gpus}
-    return serve.deployment(ModelReplica, name=name, ray_actor_options=resources, **_COMMON).bind(config)
+    return serve.deployment(ModelReplica, name=name, ray_actor_options=resources, **_COMMON).bind(config, name)

@@ -3,8 +3,8 @@
 import logging
 import time
 import uuid
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager
 from typing import Any
 
 from skelter.deployments.errors import ApiError
@@ -13,8 +13,9 @@ from skelter.deployments.schema import ChatRequest
 from skelter.engine.stops import StopScanner
 from skelter.graph.answer import Answer
 from skelter.graph.dag import InvalidGraph
+from skelter.graph.gate import Mode
 from skelter.graph.models import Refused
-from skelter.graph.route import Mode, choose_route
+from skelter.routing.placement import Router
 
 logger = logging.getLogger("ray.serve")
 
@@ -22,20 +23,19 @@ Body = dict[str, Any]
 
 
 class Completion:
-    """Use one of `whole` and `chunks`, once. Both raise only ApiError."""
+    """Use one of `whole`, `chunks` and `plan`, once. They raise only ApiError."""
 
-    def __init__(self, request: ChatRequest, mode: Mode, models: RemoteModels) -> None:
-        self._request, self._mode, self._models = request, mode, models
-        self._started = time.monotonic()
+    def __init__(self, request: ChatRequest, mode: Mode, models: RemoteModels, router: Router) -> None:
+        self._request, self._models = request, models
+        self._answer = Answer(request.ask(mode), models, router)
         self._head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": request.model}
         self._finish_reason = "stop"
         self._tokens = 0
-        self._trace: Body = {}
 
     async def whole(self) -> Body:
         message = {"role": "assistant", "content": "".join([text async for text in self._text()]), "refusal": None}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": self._finish_reason}
-        ending = {"usage": self._usage(), "skelter": self._trace}
+        ending = {"usage": self._usage(), "skelter": self._answer.trace()}
         return {**self._head, "object": "chat.completion", "choices": [choice], **ending}
 
     async def chunks(self) -> AsyncGenerator[Body]:
@@ -49,22 +49,21 @@ class Completion:
         if self._request.stream_options.include_usage:
             yield last
             last = {**last, "choices": [], "usage": self._usage()}
-        yield {**last, "skelter": self._trace}
+        yield {**last, "skelter": self._answer.trace()}
+
+    async def plan(self) -> Body:
+        with self._api_errors():
+            await self._answer.plan()
+        return self._answer.trace()
 
     def _chunk(self, delta: Body, finish_reason: str | None = None) -> Body:
         choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish_reason}
         return {**self._head, "object": "chat.completion.chunk", "choices": [choice]}
 
     async def _text(self) -> AsyncGenerator[str]:
-        request, models = self._request, self._models
-        conversation = [message.as_dict() for message in request.messages]
-        try:
-            route = await choose_route(
-                self._mode, conversation, request.nodes, request.token_limit, request.stop, models
-            )
-            answer = Answer(route, conversation, models, lambda: round(time.monotonic() - self._started, 4))
-            # The engine stops a direct answer itself. In a split one, a stop string may span nodes and headings.
-            scanner, sent = StopScanner(request.stop if route.kind == "graph" else ()), ""
+        # The engine stops a direct answer itself. In a split one, a stop string may span nodes and headings.
+        answer, scanner, sent = self._answer, StopScanner(self._request.stop), ""
+        with self._api_errors():
             async with aclosing(answer.stream()) as stream:
                 async for piece in stream:
                     if text := scanner.feed(piece):
@@ -74,9 +73,13 @@ class Completion:
                         break
             if text := scanner.flush():
                 yield text
-            self._tokens = (await models.count([sent]))[0] if scanner.stopped else answer.tokens
+            self._tokens = (await self._models.count([sent]))[0] if scanner.stopped else answer.tokens
             self._finish_reason = "length" if answer.cut_off and not scanner.stopped else "stop"
-            self._trace = answer.trace()
+
+    @contextmanager
+    def _api_errors(self) -> Iterator[None]:
+        try:
+            yield
         except Refused as error:
             raise ApiError(400, str(error), error.code, error.param) from None
         except InvalidGraph as error:
@@ -86,14 +89,15 @@ class Completion:
             raise ApiError(500, f"The model failed ({type(error).__name__}); the server's log has the cause.") from None
 
     def _usage(self) -> Body:
-        """The prompts of all jobs, the planner's too, and the tokens of the answer."""
+        """The prompt is the conversation, however the answer was split; or those of all nodes of a caller's graph."""
         jobs = self._models.counts
-        prompt, predicted = sum(job.prompt for job in jobs), sum(job.prediction_accepted for job in jobs)
+        prompts = jobs if self._request.nodes else [job for job in jobs if job.prompt][:1]
+        prompt, predicted = sum(job.prompt for job in prompts), sum(job.prediction_accepted for job in jobs)
         return {
             "prompt_tokens": prompt,
             "completion_tokens": self._tokens,
             "total_tokens": prompt + self._tokens,
-            "prompt_tokens_details": {"cached_tokens": sum(job.cached for job in jobs)},
+            "prompt_tokens_details": {"cached_tokens": sum(job.cached for job in prompts)},
             "completion_tokens_details": {
                 "accepted_prediction_tokens": predicted,
                 "rejected_prediction_tokens": sum(job.prediction_drafted for job in jobs) - predicted,

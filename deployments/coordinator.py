@@ -11,21 +11,25 @@ from ray.serve.handle import DeploymentHandle
 
 from skelter.deployments.api import create_api
 from skelter.deployments.completion import Body, Completion
-from skelter.deployments.errors import ApiError
+from skelter.deployments.errors import ApiError, builtin_errors
 from skelter.deployments.local import keep_replica_on_loopback
 from skelter.deployments.remote import RemoteModels, Replica
 from skelter.deployments.schema import ChatRequest, parse_chat
 from skelter.deployments.settings import Settings
-from skelter.graph.route import Mode
-from skelter.routing.placement import Size
+from skelter.graph.gate import Mode
+from skelter.routing.difficulty import Pair
+from skelter.routing.load import Size
+from skelter.routing.placement import Router
 
 _HEALTH_TIMEOUT = 5.0
 
 
 class Coordinator:
-    def __init__(self, settings: Settings, large: DeploymentHandle[Any], small: DeploymentHandle[Any] | None) -> None:
+    def __init__(
+        self, settings: Settings, pair: Pair, large: DeploymentHandle[Any], small: DeploymentHandle[Any] | None
+    ) -> None:
         keep_replica_on_loopback()
-        self._settings, self._created = settings, int(time.time())
+        self._settings, self._pair, self._created = settings, pair, int(time.time())
         self._replicas: dict[Size, Replica] = {"large": Replica(large)}
         self._modes: dict[str, Mode] = {"auto": "auto", "graph": "graph", "large": "large"}
         self._modes.setdefault(settings.large, "large")
@@ -38,21 +42,23 @@ class Coordinator:
 
     async def chat(self, body: Body) -> Body:
         """The response to a chat completion request. An invalid one raises ValueError."""
-        try:
+        with builtin_errors():
             return await self.complete(parse_chat(body)).whole()
-        except ApiError as error:
-            raise error.as_builtin() from None
+
+    async def plan(self, body: Body) -> Body:
+        with builtin_errors():
+            return await self.complete(parse_chat(body)).plan()
 
     async def chat_stream(self, body: Body) -> AsyncGenerator[Body]:
-        try:
+        with builtin_errors():
             async with aclosing(self.complete(parse_chat(body)).chunks()) as chunks:
                 async for chunk in chunks:
                     yield chunk
-        except ApiError as error:
-            raise error.as_builtin() from None
 
     def complete(self, request: ChatRequest) -> Completion:
-        return Completion(request, self._mode(request.model), RemoteModels(self._replicas, request))
+        floor = self._settings.quality if request.skelter.quality is None else request.skelter.quality
+        models = RemoteModels(self._replicas, request.shared)
+        return Completion(request, self._mode(request.model), models, Router(self._pair, floor))
 
     def _mode(self, name: str) -> Mode:
         if name not in self._modes:
@@ -71,7 +77,7 @@ class Coordinator:
         loads: Body = {}
         for size, replica in self._replicas.items():
             try:
-                loads[size] = await asyncio.wait_for(replica.load.remote(), _HEALTH_TIMEOUT)
+                loads[size] = await asyncio.wait_for(replica.status.remote(), _HEALTH_TIMEOUT)
             except Exception:
                 raise ApiError(503, f"The {size} model is not answering.") from None
         return {"status": "ok", **loads}

@@ -1,5 +1,7 @@
 """Errors in OpenAI's shape."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -13,6 +15,11 @@ class ApiError(Exception):
         kind = "invalid_request_error" if self.status < 500 else "server_error"
         return {"error": {"message": self.message, "type": kind, "param": self.param, "code": self.code}}
 
-    def as_builtin(self) -> Exception:
-        """For callers by handle, who need not have this package to unpickle it."""
-        return ValueError(self.message) if self.status < 500 else RuntimeError(self.message)
+
+@contextmanager
+def builtin_errors() -> Iterator[None]:
+    """For callers by handle, who need not have this package to unpickle one."""
+    try:
+        yield
+    except ApiError as error:
+        raise (ValueError if error.status < 500 else RuntimeError)(error.message) from None

@@ -1,46 +1,73 @@
-"""The model replicas, as one request's graph sees them."""
+"""The model replicas, as the coordinator and as one request's graph see them."""
 
+import asyncio
+import time
 from collections.abc import AsyncGenerator, Mapping
+from math import inf
 from typing import Any
 
 from ray.serve.handle import DeploymentHandle
 
-from skelter.deployments.schema import ChatRequest
+from skelter.deployments.jobs import to_progress, to_request
 from skelter.engine.request import Counts, Refusal, Request
 from skelter.graph.models import Job, Progress, Refused
-from skelter.routing.placement import Size
+from skelter.routing.load import Load, Size
+
+_FRESH = 1.0  # seconds for which a replica's last word on its load is believed
+_PATIENCE = 1.0  # seconds to wait for the small model's
 
 
 class Replica:
-    """A handle for each of a model replica's methods."""
+    """A handle for each of a model replica's methods. Its load comes with every delta, so is seldom asked for."""
 
     def __init__(self, handle: DeploymentHandle[Any]) -> None:
         self.generate: Any = handle.options(method_name="generate", stream=True)
         self.count: Any = handle.options(method_name="count")
-        self.load: Any = handle.options(method_name="load")
+        self.status: Any = handle.options(method_name="status")
+        self._ask_load: Any = handle.options(method_name="load")
+        self._load: Load | None = None
+        self._heard = -inf
+
+    def hear(self, load: Load) -> None:
+        self._load, self._heard = load, time.monotonic()
+
+    def expect(self, job: Job) -> None:
+        if self._load and job.priority is not None:
+            self._load = self._load.with_node(0, job.priority)
+
+    async def load(self, patience: float | None = None) -> Load | None:
+        """None if it has not answered of late. It is then left alone for a while."""
+        if time.monotonic() - self._heard > _FRESH or not (self._load or patience):
+            try:
+                self.hear(await asyncio.wait_for(self._ask_load.remote(), patience))
+            except Exception:
+                if not patience:
+                    raise
+                self._load, self._heard = None, time.monotonic() + 5 * _FRESH
+        return self._load
 
 
 class RemoteModels:
-    """Adds the request's sampling and speculation options to each job."""
+    def __init__(self, replicas: Mapping[Size, Replica], shared: Request) -> None:
+        self._replicas, self._shared = replicas, shared
+        self.counts: list[Counts] = []  # of every job, in the order in which they were started
 
-    def __init__(self, replicas: Mapping[Size, Replica], request: ChatRequest) -> None:
-        self._replicas, self._request = replicas, request
-        self.counts: list[Counts] = []  # of every job
-
-    def has(self, model: Size) -> bool:
-        return model in self._replicas
+    async def fleet(self) -> list[Load]:
+        loads = [await each.load(_PATIENCE if size == "small" else None) for size, each in self._replicas.items()]
+        return [load for load in loads if load]
 
     async def write(self, model: Size, job: Job) -> AsyncGenerator[Progress]:
-        index = len(self.counts)
+        index, replica = len(self.counts), self._replicas[model]
         self.counts.append(Counts())
-        response = self._replicas[model].generate.remote(self._engine_request(job))
+        replica.expect(job)
+        response = replica.generate.remote(to_request(job, self._shared))
         try:
-            async for delta in response:
+            async for delta, load in response:
+                replica.hear(load)
                 if isinstance(delta, Refusal):
                     raise Refused(delta.message, delta.code, delta.param)
-                counts = self.counts[index] = delta.counts
-                cut_off = delta.finish_reason == "length"
-                yield Progress(delta.text, counts.tokens, counts.steps, counts.drafted, counts.accepted, cut_off)
+                self.counts[index] = delta.counts
+                yield to_progress(delta)
         except BaseException:
             response.cancel()
             raise
@@ -48,19 +75,3 @@ class RemoteModels:
     async def count(self, texts: list[str]) -> list[int]:
         counts: list[int] = await self._replicas["large"].count.remote(texts)
         return counts
-
-    def _engine_request(self, job: Job) -> Request:
-        request = self._request
-        return Request(
-            prompt=job.messages,
-            opening=job.opening,
-            max_tokens=job.max_tokens,
-            temperature=0.0 if job.greedy else request.temperature,
-            top_p=request.top_p,
-            seed=None if request.seed is None else request.seed + (job.stream << 48),
-            stop=job.stop,
-            speculation=request.skelter.speculation,
-            draft_tokens=request.skelter.draft_tokens,
-            prediction=request.prediction.content if request.prediction else "",
-            cache_salt=request.cache_salt or "",
-        )

@@ -9,10 +9,12 @@ import ray
 from skelter.deployments.local import keep_replica_on_loopback
 from skelter.engine.config import EngineConfig
 from skelter.engine.request import Delta, InvalidRequest, Refusal, Request
+from skelter.engine.scheduler import node_width
+from skelter.routing.load import Load, Size
 
 
 class ModelReplica:
-    def __init__(self, config: EngineConfig) -> None:
+    def __init__(self, config: EngineConfig, size: Size) -> None:
         # Imported here so that the builder and the coordinator never load torch.
         from skelter.engine.loading import cores, load_engine
         from skelter.engine.runner import Runner
@@ -23,20 +25,37 @@ class ModelReplica:
         allowed = next(node["Resources"].get("CPU", 1) for node in ray.nodes() if node["NodeID"] == here)
         threads = config.threads or max(1, min(cores(), int(allowed)))
         self._runner = Runner(load_engine(replace(config, threads=threads)), on_gpu=bool(config.gpus))
+        self._size, self._cores = size, here if not config.gpus and 2 * threads > allowed else None
 
-    async def generate(self, request: Request) -> AsyncGenerator[Delta | Refusal]:
+    async def generate(self, request: Request) -> AsyncGenerator[tuple[Delta | Refusal, Load]]:
         """A refusal is a result: as an exception, Serve would log it with a traceback."""
         try:
             async with aclosing(self._runner.stream(request)) as deltas:
                 async for delta in deltas:
-                    yield delta
+                    yield delta, await self.load()
         except InvalidRequest as error:
-            yield error.refusal
+            yield error.refusal, await self.load()
 
     async def count(self, texts: list[str]) -> list[int]:
         return [len(self._runner.engine.codec.encode(text)) for text in texts]
 
-    async def load(self) -> dict[str, int]:
+    async def load(self) -> Load:
+        engine = self._runner.engine
+        sequences, cost = engine.running + engine.waiting, engine.model.cost
+        return Load(
+            size=self._size,
+            floor=cost.floor,
+            per_row=cost.per_row,
+            width=node_width(cost),
+            speedup=engine.speedup,
+            streams=sum(not each.ranked for each in sequences),
+            queue=tuple(sorted(each.urgency for each in sequences if each.ranked)),
+            # The prompt of a node that is waiting is mostly in the cache.
+            backlog=sum(each.pending - 1 for each in sequences if each.context.pages or not each.ranked),
+            cores=self._cores,
+        )
+
+    async def status(self) -> dict[str, int]:
         engine = self._runner.engine
         return {"running": len(engine.running), "waiting": len(engine.waiting), "pages": engine.model.cache.in_use}
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from skelter.deployments.settings import Settings
 from skelter.engine.config import EngineConfig
+from skelter.routing.difficulty import Pair
 from skelter.spec import profile
 
 _LARGE_SHARE = 0.75  # of a GPU that both models use
@@ -31,14 +32,21 @@ def large_config(settings: Settings, gpus: float) -> EngineConfig:
     )
 
 
-def engine_configs(settings: Settings, gpus: int) -> tuple[EngineConfig, EngineConfig | None]:
+def uncalibrated_configs(settings: Settings, gpus: int) -> tuple[EngineConfig, EngineConfig | None]:
     large_gpus, small_gpus = share_gpus(gpus, settings.large_shards, settings.small is not None)
-    large = replace(large_config(settings, large_gpus), profile=profile.find(settings.large, settings.profile))
-    if not settings.small:
-        return large, None
-    return large, replace(
-        large, model=settings.small, draft=None, profile=profile.find(settings.small), gpus=small_gpus
-    )
+    large = large_config(settings, large_gpus)
+    return large, replace(large, model=settings.small, draft=None, gpus=small_gpus) if settings.small else None
+
+
+def engine_configs(settings: Settings, gpus: int) -> tuple[EngineConfig, EngineConfig | None]:
+    large, small = uncalibrated_configs(settings, gpus)
+    large = replace(large, profile=profile.find(large.model, settings.profile))
+    return large, small and replace(small, profile=profile.find(small.model))
+
+
+def calibrated_pair(large: EngineConfig, small: EngineConfig | None) -> Pair:
+    fit = large.profile.pairs.get(profile.short_name(small.model)) if large.profile and small else None
+    return Pair(**fit.model_dump()) if fit else Pair()
 
 
 def local_gpus(settings: Settings) -> int:

@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, ValidationError, model_validator
 
 from skelter.deployments.errors import ApiError
-from skelter.engine.request import MAX_DRAFT, Message, Speculation
+from skelter.engine.request import MAX_DRAFT, Message, Request, Speculation
 from skelter.graph.dag import Node
+from skelter.graph.gate import Ask, Mode
 
 MAX_BODY = 2 * 2**20  # bytes over HTTP, and characters of text by any way in
 MAX_MESSAGES = 2048
@@ -94,10 +95,16 @@ class GraphNode(_Body):
         return Node(self.id, self.id, tuple(dict.fromkeys(self.needs)), self.difficulty, self.prompt)
 
 
+def _few_enough(nodes: Any) -> Any:
+    if isinstance(nodes, list) and len(nodes) > MAX_NODES and isinstance(first := nodes[MAX_NODES], dict):
+        raise ValueError(f"node {str(first.get('id'))[:256]!r} is the first past the limit of {MAX_NODES} nodes")
+    return nodes
+
+
 class Graph(_Body):
     model_config = ConfigDict(extra="forbid")
 
-    nodes: list[GraphNode] = Field(min_length=1, max_length=MAX_NODES)
+    nodes: Annotated[list[GraphNode], BeforeValidator(_few_enough)] = Field(min_length=1, max_length=MAX_NODES)
 
 
 class Options(_Body):
@@ -105,6 +112,7 @@ class Options(_Body):
 
     speculation: Speculation = "auto"
     draft_tokens: StrictInt | None = Field(None, ge=0, le=MAX_DRAFT)
+    quality: float | None = Field(None, ge=0, le=1)
     graph: Graph | None = None
 
 
@@ -148,9 +156,24 @@ class ChatRequest(_Body):
     def nodes(self) -> list[Node]:
         return [node.as_node() for node in self.skelter.graph.nodes] if self.skelter.graph else []
 
+    def ask(self, mode: Mode) -> Ask:
+        limit = min(filter(None, (self.max_tokens, self.max_completion_tokens)), default=None)
+        conversation = [message.as_dict() for message in self.messages]
+        return Ask(conversation, mode, self.nodes, limit, self.stop, predicted=bool(self.prediction))
+
     @property
-    def token_limit(self) -> int | None:
-        return min(filter(None, (self.max_tokens, self.max_completion_tokens)), default=None)
+    def shared(self) -> Request:
+        """What all jobs of the answer have in common."""
+        return Request(
+            prompt=[],
+            temperature=self.temperature,
+            top_p=self.top_p,
+            seed=self.seed,
+            speculation=self.skelter.speculation,
+            draft_tokens=self.skelter.draft_tokens,
+            prediction=self.prediction.content if self.prediction else "",
+            cache_salt=self.cache_salt or "",
+        )
 
 
 def parse_chat(body: bytes | dict[str, Any]) -> ChatRequest:

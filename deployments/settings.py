@@ -19,6 +19,9 @@ class Settings(BaseSettings):
     large: str = Field(f"{_FAMILY}-1.7B-Instruct", min_length=1, description="The large model: a hub id or a folder.")
     small: OptionalModel = Field(f"{_FAMILY}-360M-Instruct", description="The model for easy nodes, or none.")
     draft: OptionalModel = Field(f"{_FAMILY}-135M-Instruct", description="Drafts for the large model, or none.")
+    quality: float = Field(
+        0.44, ge=0, le=1, description="The least chance that the small model's text is as good; 1 never uses it."
+    )
     profile: Path | None = Field(None, description="The large model's calibration profile. Found by name if unset.")
     dtype: DType = Field("auto", description="The number format; auto is the fastest that the hardware has.")
     kernels: Kernels = Field("auto", description="auto uses the fused CPU kernels where they apply; torch never does.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from math import inf
 
 import numpy as np
 
@@ -10,21 +11,25 @@ from skelter.engine.batch import Floats, Ints, Span, pack
 from skelter.engine.config import EngineConfig
 from skelter.engine.engine import Engine
 from skelter.engine.model import Model, unit
-from skelter.engine.request import Request
+from skelter.engine.request import Message, Request
 from skelter.spec import fitting
-from skelter.spec.lookup import candidates, match_lengths
+from skelter.spec.lookup import candidates, common_length, match_lengths
 from skelter.spec.profile import CopyFit, Profile, short_name
 from skelter.spec.replay import Signals, Transcript, scorers
 
 
-def _recompute(model: Model, tokens: Ints, layers: Sequence[int], logits: bool) -> Iterator[tuple[Span, Output]]:
-    context = model.cache.open(tokens, len(tokens), "calibration")  # it computes nothing for good, so reuses nothing
+def _recompute(model: Model, tokens: Ints, layers: Sequence[int], first: int) -> Iterator[tuple[Span, Output]]:
+    """States at these layers or, with none, logits, for the tokens from `first` on. Earlier ones may be reused."""
+    context = model.cache.open(tokens, first + 1, "calibration")
     assert context
     try:
-        for start in range(0, len(tokens), MAX_ROWS):
+        fits = model.cache.reserve(context, len(tokens))
+        assert fits
+        for start in range(context.length, len(tokens), MAX_ROWS):
             chunk = tokens[start : start + MAX_ROWS].tolist()
-            span = Span(chunk, start, context.pages, len(chunk) if logits else 0)
+            span = Span(chunk, start, context.pages, 0 if layers else max(0, start + len(chunk) - max(start, first)))
             yield span, model.backend.forward(pack([span]), layers)
+        context.length = first
     finally:
         model.cache.close(context)
 
@@ -35,7 +40,7 @@ def record(engine: Engine, request: Request) -> Transcript:
     every_head = np.array(list(np.ndindex(shape.layers, shape.heads)), np.int64)
     states = np.empty((shape.layers, len(tokens), shape.hidden), np.float32)
     transcript = Transcript(tokens, prompt, {}, np.zeros(len(every_head), np.int64))
-    for span, output in _recompute(engine.model, tokens[:-1], range(shape.layers), logits=False):
+    for span, output in _recompute(engine.model, tokens[:-1], range(shape.layers), first=0):
         end = span.start + len(span.tokens)
         states[:, span.start : end] = unit(output.states)
         for newest in range(max(prompt, span.start + 1), min(end + 1, len(tokens) - 1)):
@@ -63,13 +68,22 @@ def record_chat(engine: Engine, turns: Sequence[str], template: Request) -> Iter
         messages.append({"role": "assistant", "content": answer})
 
 
-def _answer_logits(model: Model, transcript: Transcript) -> Floats:
-    tokens = np.minimum(transcript.tokens[:-1], model.shape.vocabulary - 1)
-    chunks = _recompute(model, tokens, [], logits=True)
-    return np.concatenate([output.logits[max(0, transcript.prompt - 1 - span.start) :] for span, output in chunks])
+def _answer_logits(model: Model, tokens: Ints, prompt: int) -> Floats:
+    chunks = _recompute(model, np.minimum(tokens[:-1], model.shape.vocabulary - 1), [], prompt - 1)
+    return np.concatenate([output.logits for _, output in chunks])
 
 
-def make_profile(engine: Engine, config: EngineConfig, transcripts: Sequence[Transcript]) -> Profile:
+def regret(engine: Engine, messages: list[Message], opening: str, text: str) -> float:
+    """By how many nats a token the model would rather have written something else than this text."""
+    prompt, whole = (np.array(engine.codec.encode_chat(messages, each)) for each in (opening, opening + text))
+    start, tokens = common_length(prompt, whole), whole[: engine.model.limit]
+    if start >= len(tokens):
+        return inf
+    logits = _answer_logits(engine.model, tokens, start)
+    return float(np.mean(logits.max(axis=1) - logits[np.arange(len(logits)), tokens[start:]]))
+
+
+def drafting_profile(engine: Engine, config: EngineConfig, transcripts: Sequence[Transcript]) -> Profile:
     shape = engine.model.shape
     profile = Profile(
         model=config.model,
@@ -85,6 +99,6 @@ def make_profile(engine: Engine, config: EngineConfig, transcripts: Sequence[Tra
     drafts = {}
     if config.draft and (draft := engine.drafter.model):
         fitting_in = (each for each in transcripts if len(each.tokens) <= draft.model.limit)
-        logits = ((each, _answer_logits(draft.model, each)) for each in fitting_in)
+        logits = ((each, _answer_logits(draft.model, each.tokens, each.prompt)) for each in fitting_in)
         drafts[short_name(config.draft)] = fitting.fit_draft(logits, profile.state_layer, copies)
     return profile.model_copy(update={"copies": copies, "drafts": drafts})

@@ -40,7 +40,8 @@ class Copier:
         if mode == "off":
             return Copy([], [])
         ranking: Ranking = "hidden" if mode == "auto" else mode
-        if ranking == "attention" and sequence.last_row is None:  # the whole prompt came from the cache
+        # The token before the newest has not been computed if it was forced, and has no row if it came from the cache.
+        if sequence.pending > 1 or (ranking == "attention" and sequence.last_row is None):
             ranking = "ngram"
         length_weight = _LENGTH_WEIGHT if mode == "auto" else 0.0
         match = look_up(sequence.tokens, sequence.tokens, self._ranker(sequence, ranking), length_weight)

@@ -1,6 +1,7 @@
 """Decides a step's drafts: copy, grow the copies with the draft model while that pays, and cut them to the budget."""
 
 from dataclasses import dataclass, replace
+from math import inf
 
 from skelter.engine.copying import Copier, Copy
 from skelter.engine.draft_model import DraftModel, Growing, Pass
@@ -89,6 +90,8 @@ def _foresight(sequence: Sequence, budget: Budget) -> float:
     An answer is taken for an edit until it shows otherwise. A step that is already wide has no idle arithmetic to
     give to guesses. The constants were tuned by replaying recorded answers.
     """
+    if sequence.constraint:  # a plan or one of its paragraphs: no edit, and the model has read most of its prompt
+        return inf
     tokens_per_step = (sequence.counts.tokens + 12) / (sequence.counts.steps + 2)
     return 50 / (tokens_per_step * budget.rows) ** 2
 

@@ -1,23 +1,28 @@
 """The step loop: admit, schedule, draft, run the model once, verify."""
 
-from collections.abc import Collection
+import time
+from bisect import insort
+from collections.abc import Collection, Iterator
+from functools import partial
+from math import inf
+from operator import attrgetter
 
 from skelter.engine.backend import MAX_ROWS
 from skelter.engine.batch import Floats, Span
 from skelter.engine.drafting import NO_DRAFT, Draft, Drafter, learn
+from skelter.engine.grammar import Grammars
 from skelter.engine.model import Model
 from skelter.engine.request import Delta, InvalidRequest, Refusal, Request
-from skelter.engine.scheduler import schedule
+from skelter.engine.scheduler import MAX_RUNNING, brisk_chunk, node_width, on_turn, schedule
 from skelter.engine.sequence import Sequence
 from skelter.engine.text import Codec
 from skelter.spec.budget import Budget
 from skelter.spec.lookup import common_length
 from skelter.spec.tree import verify
 
-MAX_RUNNING = 64
 _WORTH_WAITING = 16  # tokens that another sequence is about to compute
-_SMALLEST_CHUNK = 16  # of a prompt, however steep the step cost
-_BRISK = 3.0  # how much a prompt may lengthen the step of those who are writing
+_LEARNING_RATE = 0.05
+_URGENCY = attrgetter("urgency")
 
 
 class Engine:
@@ -25,8 +30,10 @@ class Engine:
 
     def __init__(self, model: Model, drafter: Drafter, codec: Codec, end_tokens: Collection[int]) -> None:
         self.model, self.drafter, self.codec, self._end_tokens = model, drafter, codec, end_tokens
+        self._grammars = Grammars(codec.tokenizer, model.shape.vocabulary, end_tokens)
         self.waiting: list[Sequence] = []
-        self.running: list[Sequence] = []  # oldest first
+        self.running: list[Sequence] = []  # most urgent first
+        self.speedup = 1.0  # of late, over one token a step at the bare step cost
 
     def prepare(self, request: Request) -> Sequence:
         """Tokenise a request, or raise InvalidRequest."""
@@ -43,7 +50,10 @@ class Engine:
                 f"but the prompt has {len(prompt)} tokens."
             )
             raise InvalidRequest(Refusal(reason, "context_length_exceeded", "messages"))
-        return Sequence(request, prompt, self.model.limit, self.codec, self._end_tokens)
+        sequence = Sequence(request, prompt, self.model.limit, self.codec, self._end_tokens)
+        if request.grammar:
+            sequence.constraint = self._grammars.start(request.grammar)
+        return sequence
 
     def add(self, sequence: Sequence) -> None:
         self.waiting.append(sequence)
@@ -69,15 +79,17 @@ class Engine:
         return bool(self.waiting or self.running)
 
     def step(self) -> dict[Sequence, Delta | Exception]:
+        started = time.perf_counter()
         self._make_room()
         self._admit()
-        brisk = max(_SMALLEST_CHUNK, self.model.cost.rows_within(_BRISK))
-        shares = schedule([sequence.pending for sequence in self.running], MAX_ROWS, brisk)
-        work = {sequence: share for sequence, share in zip(self.running, shares, strict=True) if share}
+        active = self._on_turn(self.running)
+        shares = schedule([sequence.pending for sequence in active], MAX_ROWS, brisk_chunk(self.model.cost))
+        work = {sequence: share for sequence, share in zip(active, shares, strict=True) if share}
         drafts = self._draft(work)
         spans = [self._span(sequence, share, drafts.get(sequence, NO_DRAFT)) for sequence, share in work.items()]
 
         results: dict[Sequence, Delta | Exception] = {}
+        written = sum(sequence.length for sequence in work)
         row = 0
         for (sequence, share), span, logits in zip(work.items(), spans, self.model.forward(spans), strict=True):
             sequence.context.length += share
@@ -90,28 +102,41 @@ class Engine:
                     results[sequence] = error
                 if sequence.finish_reason or isinstance(results[sequence], Exception):
                     self.remove(sequence)
+        if set(work.values()) == {1}:
+            gain = (sum(sequence.length for sequence in work) - written) / len(work)
+            speedup = gain * self.model.cost.seconds(len(work)) / (time.perf_counter() - started)
+            self.speedup += _LEARNING_RATE * (speedup - self.speedup)
         return results
+
+    def run(self, sequences: list[Sequence]) -> Iterator[tuple[Sequence, Delta]]:
+        self.waiting += sequences
+        while self.busy:
+            for sequence, result in self.step().items():
+                if isinstance(result, Exception):
+                    raise result
+                yield sequence, result
 
     def generate(self, *requests: Request) -> list[Sequence]:
         """Run requests to their end, as one batch."""
         sequences = [self.prepare(request) for request in requests]
-        self.waiting += sequences
-        while self.busy:
-            for result in self.step().values():
-                if isinstance(result, Exception):
-                    raise result
+        for _ in self.run(sequences):
+            pass
         return sequences
 
     def _make_room(self) -> None:
-        """Give every running sequence a place for its newest token. The youngest give way, and are computed again."""
+        """Give every running sequence a place for its newest token. The least urgent give way, and start again."""
         for sequence in list(self.running):
             while sequence in self.running and not self.model.cache.reserve(sequence.context, sequence.length):
-                youngest = self.running[-1]
-                self.remove(youngest)
-                self.waiting.insert(0, youngest)
+                last = self.running[-1]
+                self.remove(last)
+                self.add(last)
+
+    def _on_turn(self, sequences: list[Sequence]) -> list[Sequence]:
+        return [sequences[index] for index in on_turn([each.ranked for each in sequences], node_width(self.model.cost))]
 
     def _admit(self) -> None:
-        for sequence in list(self.waiting):
+        everyone = sorted(self.running + self.waiting, key=_URGENCY) if self.waiting else []
+        for sequence in [each for each in self._on_turn(everyone) if each not in self.running]:
             if len(self.running) == MAX_RUNNING:
                 return
             if any(_will_compute_for(other, sequence) for other in self.running):
@@ -123,12 +148,12 @@ class Engine:
             if not sequence.position:
                 sequence.counts.cached = context.length
             self.waiting.remove(sequence)
-            self.running.append(sequence)
+            insort(self.running, sequence, key=_URGENCY)
 
     def _draft(self, work: dict[Sequence, int]) -> dict[Sequence, Draft]:
         cost, rows = self.model.cost, sum(work.values())
         reading = cost.reading(sum(sequence.context.length for sequence in work))
-        writing = [sequence for sequence in work if sequence.pending == 1]
+        writing = [each for each, share in work.items() if share == each.pending and (share == 1 or each.position)]
         # A prompt token spares a later step one row; an accepted draft spares it a reading of the context as well.
         worth = cost.per_row / (cost.per_row + reading / len(work))
         tokens = len(writing) + worth * (rows - len(writing))
@@ -148,10 +173,14 @@ class Engine:
 
     def _advance(self, sequence: Sequence, draft: Draft, logits: Floats) -> Delta:
         """`logits` has a row for the newest token, then one for each node of the draft."""
+        read, gate = partial(self.model.read, sequence.context), sequence.request.gate
+        if gate is not None and not sequence.position:
+            sequence.readings = read(sequence.length - 1)
+            if sequence.readings.get("split", -inf) >= gate:
+                sequence.finish_reason = "gate"
+                return sequence.take_delta(read)
         first_place, samples = sequence.length, []
-        for token, node in verify(
-            draft.tree, lambda node: sequence.sampler.sample(logits[node + 1], sequence.position)
-        ):
+        for token, node in verify(draft.tree, lambda node: sequence.choose(logits[node + 1])):
             sequence.append(token)
             samples.append((token, node))
             if sequence.finish_reason:
@@ -161,7 +190,9 @@ class Engine:
         if path and sequence.last_row is not None:
             sequence.last_row += 1 + path[-1]
         learn(sequence, draft, samples)
-        return sequence.take_delta()
+        while not sequence.finish_reason and sequence.forced is not None:
+            sequence.append(sequence.forced)
+        return sequence.take_delta(read)
 
 
 def _will_compute_for(running: Sequence, waiting: Sequence) -> bool:

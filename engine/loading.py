@@ -16,10 +16,11 @@ from skelter.engine.config import EngineConfig
 from skelter.engine.copying import Copier
 from skelter.engine.draft_model import DraftModel
 from skelter.engine.drafting import Drafter
-from skelter.engine.engine import MAX_RUNNING, Engine
+from skelter.engine.engine import Engine
 from skelter.engine.fused import backend as fused
 from skelter.engine.model import Model
 from skelter.engine.portable import PortableBackend, UnsupportedModel
+from skelter.engine.scheduler import MAX_RUNNING
 from skelter.engine.text import Codec
 from skelter.spec.profile import DraftFit, Profile, short_name
 
@@ -49,12 +50,12 @@ def _assemble(config: EngineConfig) -> Engine:
     draft_weights = _load_draft(config, tokenizer)
     shape = Shape.of(weights)
     profile = config.profile or Profile.guess(config.model, shape.layers, shape.heads)
-    profile.check(config.model, shape.layers, shape.heads)
+    profile.check(config.model, shape.layers, shape.heads, shape.hidden)
     declared = weights.generation_config.eos_token_id
     end_tokens = {*(declared if isinstance(declared, list) else [declared]), tokenizer.eos_token_id} - {None}
 
     pages = _pages(config, weights, draft_weights)
-    model = Model(make_backend(weights, pages, config), shape, pages, profile.state_layer)
+    model = Model(make_backend(weights, pages, config), shape, pages, profile)
     draft = None
     if draft_weights and config.draft:
         small = Model(make_backend(draft_weights, pages, config, quantise=True), Shape.of(draft_weights), pages)

@@ -9,9 +9,11 @@ import numpy as np
 from skelter.engine.backend import Backend, Shape
 from skelter.engine.batch import PAGE, Floats, Ints, Span, pack, slots_of
 from skelter.engine.cache import Context, KVCache
+from skelter.engine.request import Readings
 from skelter.spec.budget import StepCost
+from skelter.spec.profile import Profile
 
-_WIDTHS = (1, 6, 12, 24, 60)
+_WIDTHS = (1, 6, 8, 12, 14, 24, 60)
 _ROUNDS = 3
 _KEPT_AT_REST = 1 / 6
 
@@ -22,13 +24,14 @@ def unit(vectors: Floats) -> Floats:
 
 
 class Model:
-    def __init__(self, backend: Backend, shape: Shape, pages: int, state_layer: int | None = None) -> None:
+    def __init__(self, backend: Backend, shape: Shape, pages: int, profile: Profile | None = None) -> None:
         self.backend, self.shape = backend, shape
-        self._state_layers = [] if state_layer is None else [state_layer]
+        self._state_layers = [profile.state_layer] if profile else []
+        self._probes = {name: (np.array(p.weights), p.bias) for name, p in profile.probes.items()} if profile else {}
         self.limit = min(shape.context, pages * PAGE)
         self.cache = KVCache(pages, self._copy)
         # Unit-length hidden states, slot for slot with the keys and values, so that a reused prefix can be ranked.
-        self._states = np.zeros((pages * PAGE, 0 if state_layer is None else shape.hidden), np.float32)
+        self._states = np.zeros((pages * PAGE, shape.hidden if profile else 0), np.float32)
         self.cost = self._measure()
 
     def forward(self, spans: Sequence[Span]) -> list[Floats]:
@@ -51,6 +54,10 @@ class Model:
 
     def states(self, context: Context, places: Ints) -> Floats:
         return self._states[slots_of(context.pages, places)]
+
+    def read(self, context: Context, place: int) -> Readings:
+        (state,) = self.states(context, np.array([place]))
+        return {name: float(state @ weights) + bias for name, (weights, bias) in self._probes.items()}
 
     def rest(self) -> None:
         for page in self.cache.trim(int(self.cache.capacity * _KEPT_AT_REST)):

@@ -1,11 +1,12 @@
 """What goes into an engine and what comes out. Importing this loads no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Speculation = Literal["auto", "off", "ngram", "hidden", "attention"]
-FinishReason = Literal["stop", "length"]
+FinishReason = Literal["stop", "length", "gate"]
 Message = dict[str, str]
+Readings = dict[str, float]  # of the probes in the model's profile, by name
 
 MAX_DRAFT = 128
 
@@ -25,12 +26,17 @@ class Request:
     draft_tokens: int | None = None
     prediction: str = ""
     cache_salt: str = ""
+    grammar: str = ""  # that the answer must follow, in Lark's syntax
+    priority: float | None = None  # the time by which it should start. With one, it may have to sit out steps
+    gate: float | None = None  # read the probes after the prompt, and write nothing if `split` reads this much
+    by_line: bool = False  # report each line, when it ends
 
 
 @dataclass(slots=True)
 class Counts:
     prompt: int = 0
     cached: int = 0  # of the prompt's tokens
+    room: int = 0  # that the context has left after the prompt
     tokens: int = 0
     steps: int = 0  # that produced tokens
     drafted: int = 0
@@ -40,12 +46,22 @@ class Counts:
 
 
 @dataclass(frozen=True, slots=True)
+class Line:
+    text: str
+    choices: int  # tokens that were not forced
+    doubt: float  # -log of the likeliest token's probability, summed over those
+    readings: Readings  # where the last of them was chosen
+
+
+@dataclass(frozen=True, slots=True)
 class Delta:
     """New text, and the counts so far."""
 
     text: str
     counts: Counts
     finish_reason: FinishReason | None = None
+    readings: Readings = field(default_factory=dict)  # after the prompt, if the request has a gate
+    lines: tuple[Line, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,6 +26,7 @@ def pace(streams: int, on_gpu: bool) -> float:
 @dataclass(slots=True)
 class _Listener:
     send: Callable[[Delta | Exception], object]
+    by_line: bool
     held: str = ""
     sent_at: float = -inf  # so the first text is never held back
 
@@ -34,7 +35,8 @@ class _Listener:
             self.send(result)
             return
         self.held += result.text
-        if result.finish_reason or (self.held and time.monotonic() - self.sent_at >= interval):
+        due = result.lines if self.by_line else self.held and time.monotonic() - self.sent_at >= interval
+        if due or result.finish_reason:
             self.send(replace(result, text=self.held))
             self.held, self.sent_at = "", time.monotonic()
 
@@ -55,7 +57,8 @@ class Runner:
         """Closing the stream stops the work."""
         sequence = await asyncio.to_thread(self.engine.prepare, request)
         results, loop = asyncio.Queue[Delta | Exception](), asyncio.get_running_loop()
-        self._inbox.put((sequence, _Listener(lambda result: loop.call_soon_threadsafe(results.put_nowait, result))))
+        listener = _Listener(lambda result: loop.call_soon_threadsafe(results.put_nowait, result), request.by_line)
+        self._inbox.put((sequence, listener))
         try:
             while True:
                 result = await results.get()

@@ -14,6 +14,7 @@ from skelter.engine.batch import Floats
 class Sampler:
     def __init__(self, temperature: float, top_p: float, seed: int | None) -> None:
         self._temperature, self._top_p = temperature, top_p
+        self.truncates = temperature > 0 and top_p < 1
         self._seed = secrets.randbits(64) if seed is None else seed % 2**64
         self._noise: dict[int, Floats] = {}
 
@@ -34,7 +35,7 @@ class Sampler:
         token = int(scores.argmax())
         if not np.isfinite(logits[token]):
             raise FloatingPointError("the model produced a logit that is not finite")
-        if not self._temperature or self._top_p == 1:
+        if not self.truncates:
             return token
         # A token is in the nucleus if the likelier ones hold less than top_p. Testing the winner saves a sort.
         weights = np.exp((logits - logits.max()) / max(self._temperature, 1e-6))

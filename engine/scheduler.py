@@ -2,9 +2,33 @@
 
 from collections.abc import Sequence
 
+from skelter.spec.budget import StepCost
+
+MAX_RUNNING = 64
+
+_SMALLEST_CHUNK = 16  # of a prompt, however steep the step cost
+_BRISK = 3.0  # how much a prompt may lengthen the step of those who are writing
+_FEWEST_NODES = 10  # so that a planned answer's nodes always run together
+_FULL = 1.5  # a step this many times its floor has no idle arithmetic left
+
+
+def brisk_chunk(cost: StepCost) -> int:
+    return max(_SMALLEST_CHUNK, cost.rows_within(_BRISK))
+
+
+def node_width(cost: StepCost) -> int:
+    """How many nodes to run at once. More would slow the urgent ones, and add next to nothing to the total."""
+    return min(MAX_RUNNING, max(_FEWEST_NODES, cost.rows_within(_FULL)))
+
+
+def on_turn(ranked: Sequence[bool], width: int) -> list[int]:
+    """Of sequences in order of urgency, the first `width` that have a priority and all that have none."""
+    nodes = [index for index, is_ranked in enumerate(ranked) if is_ranked]
+    return sorted({*range(len(ranked))} - {*nodes[width:]})
+
 
 def schedule(pending: Sequence[int], widest: int, brisk: int) -> list[int]:
-    """How many of each sequence's pending tokens to compute now. Sequences come oldest first.
+    """How many of each sequence's pending tokens to compute now. Sequences come most urgent first.
 
     Those that are writing have one token pending, and go first. While there are any, prompts add at most `brisk`
     tokens to a step, so that a long prompt does not stall their streams.

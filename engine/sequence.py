@@ -1,13 +1,16 @@
 """One request inside the engine."""
 
-from collections.abc import Collection
+import time
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import numpy as np
 
-from skelter.engine.batch import Ints
+from skelter.engine.batch import Floats, Ints
 from skelter.engine.cache import Context
-from skelter.engine.request import Counts, Delta, FinishReason, Request
+from skelter.engine.grammar import Constraint
+from skelter.engine.lines import Lines
+from skelter.engine.request import Counts, Delta, FinishReason, Readings, Request
 from skelter.engine.sampling import Sampler
 from skelter.engine.text import Codec, TextStream
 from skelter.spec.acceptance import Habits
@@ -21,9 +24,13 @@ class Sequence:
         self.buffer = np.zeros(min(limit, len(prompt) + (request.max_tokens or limit)), np.int64)
         self.buffer[: len(prompt)] = prompt
         self.length = len(prompt)
-        self.counts = Counts(prompt=len(prompt))
+        self.counts = Counts(prompt=len(prompt), room=limit - len(prompt))
+        self.urgency = time.time() if request.priority is None else request.priority  # the least goes first
         self.finish_reason: FinishReason | None = None
         self.sampler = Sampler(request.temperature, request.top_p, request.seed)
+        self.constraint: Constraint | None = None
+        self.readings: Readings = {}
+        self._lines = Lines() if request.by_line else None
         self.context = Context(self.buffer, request.cache_salt)
         self._text, self._unsent, self._ends = TextStream(codec.tokenizer, request.stop), "", ends
 
@@ -57,19 +64,46 @@ class Sequence:
         """The longest useful draft: the step's own token takes the last place."""
         return len(self.buffer) - self.length - 1
 
+    @property
+    def ranked(self) -> bool:
+        return self.request.priority is not None
+
+    @property
+    def forced(self) -> int | None:
+        """The next token, if the grammar leaves no choice."""
+        return self.constraint.forced[0] if self.constraint and self.constraint.forced else None
+
+    def choose(self, logits: Floats) -> int:
+        if self.forced is not None:
+            return self.forced
+        if self._lines:
+            self._lines.chose(logits, self.length - 1)
+        token = self.sampler.sample(logits, self.position)
+        # The best score of all is also the best of those allowed, so a mask, which is slow, is seldom needed.
+        if not self.constraint or (not self.sampler.truncates and self.constraint.allows(token)):
+            return token
+        return self.sampler.sample(self.constraint.mask(logits), self.position)
+
     def append(self, token: int) -> None:
         self.buffer[self.length] = token
         self.length += 1
         self.counts.tokens += 1
-        if token in self._ends:
-            self.finish_reason = "stop"
-            return
-        self._unsent += self._text.push(token)
+        text = "" if token in self._ends else self._text.push(token)
+        if self.constraint and token not in self._ends:
+            self.constraint.advance(token)
         if self._text.scanner.stopped:
             self.finish_reason, self.counts.tokens = "stop", self._text.tokens_passed
+        elif token in self._ends or (self.constraint and self.constraint.complete):
+            self.finish_reason = "stop"
         elif self.length == len(self.buffer):
             self.finish_reason = "length"
+        text += self._text.scanner.flush() if self.finish_reason else ""
+        self._unsent += text
+        if self._lines:
+            self._lines.push(text, last=bool(self.finish_reason))
 
-    def take_delta(self) -> Delta:
-        text, self._unsent = self._unsent + (self._text.scanner.flush() if self.finish_reason else ""), ""
-        return Delta(text, replace(self.counts), self.finish_reason)
+    def take_delta(self, read: Callable[[int], Readings]) -> Delta:
+        """`read` gives the probes' readings at a place that has been computed."""
+        text, self._unsent = self._unsent, ""
+        lines = self._lines.take(read) if self._lines else ()
+        return Delta(text, replace(self.counts), self.finish_reason, self.readings, lines)

@@ -1,118 +1,155 @@
-"""Writes a route's nodes, each as soon as what it needs is there, and streams them in reading order."""
+"""One answer, from the gate to the last word: direct, planned, or from the caller's own graph."""
 
-import asyncio
 from collections.abc import AsyncGenerator, Callable, Sequence
-from contextlib import aclosing
-from dataclasses import dataclass, field
-from typing import Any
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from math import inf
+from typing import Any, Literal
 
-from skelter.graph.dag import Node, to_dag
-from skelter.graph.models import Job, Message, Models, Progress
-from skelter.graph.prompts import node_messages
-from skelter.graph.route import SEPARATOR, Route
-from skelter.routing.placement import Placement, Size, place
+from skelter.graph.assembly import assemble
+from skelter.graph.dag import InvalidGraph, Node, to_dag
+from skelter.graph.execution import Execution
+from skelter.graph.gate import THRESHOLD, Ask, judge, rule_out
+from skelter.graph.models import Job, Models, Progress, Refused
+from skelter.graph.planner import FEWEST_POINTS, YES, Outline
+from skelter.graph.prompts import SEPARATOR
+from skelter.graph.trace import describe
+from skelter.routing.load import Size
+from skelter.routing.placement import Router
 
-
-@dataclass(slots=True)
-class _Work:
-    node: Node
-    placement: Placement
-    model: Size
-    text: str = ""
-    progress: Progress = field(default_factory=Progress)
-    start: float | None = None
-    end: float | None = None
-    done: asyncio.Event = field(default_factory=asyncio.Event)
+_NO_PLAN = "the outline had too few distinct points"
 
 
 class Answer:
-    """A direct answer is a graph of one node."""
+    """Use one of `stream` and `plan`, once. A direct answer is a graph of one node."""
 
-    def __init__(
-        self, route: Route, conversation: Sequence[Message], models: Models, clock: Callable[[], float]
-    ) -> None:
-        self.route, self._conversation, self._models, self._clock = route, conversation, models, clock
-        placements = place(to_dag(route.nodes), {node.id: node.difficulty for node in route.nodes})
-        self._work: dict[str, _Work] = {}
-        for node in route.nodes:
-            model = route.only or placements[node.id].model
-            self._work[node.id] = _Work(node, placements[node.id], model if models.has(model) else "large")
-        self._shown = [work for work in self._work.values() if work.node.shown]
-        self._news = asyncio.Event()
-        self._failure: Exception | None = None
+    def __init__(self, ask: Ask, models: Models, router: Router) -> None:
+        self._ask, self._models, self._router = ask, models, router
+        only = ask.mode if ask.mode == "large" or ask.mode == "small" else None
+        self._run = Execution(ask.conversation, models, router, only)
+        self.route: Literal["direct", "graph"] = "graph" if ask.nodes else "direct"
+        self._reason = "the request brought its own graph" if ask.nodes else rule_out(ask)
+        self.tokens = 0
+        self.cut_off = False
 
     async def stream(self) -> AsyncGenerator[str]:
         """Closing the stream stops every node."""
-        tasks = [asyncio.create_task(self._write(index, work)) for index, work in enumerate(self._work.values())]
         try:
-            for index, work in enumerate(self._shown):
-                lead, sent = SEPARATOR * bool(index) + work.node.heading, 0
-                while not work.done.is_set() or sent < len(work.text):
-                    if self._failure:
-                        raise self._failure
-                    if text := work.text[sent:]:
-                        sent += len(text)
-                        yield lead + text
-                        lead = ""
-                    else:
-                        self._news.clear()
-                        await self._news.wait()
+            async for text in self._own_graph() if self._ask.nodes else self._gated():
+                yield text
         finally:
-            for task in tasks:
-                task.cancel()
+            self._run.close()
 
-    async def _write(self, index: int, work: _Work) -> None:
-        node, needed = work.node, [self._work[need] for need in work.node.needs]
-        for need in needed:
-            await need.done.wait()
-        messages = node_messages(self._conversation, node, [need.node.heading + need.text for need in needed])
-        work.start = self._clock()
-        try:
-            await self._run(work, Job(messages, node.heading, self.route.limit, node.stop, stream=index))
-            if node.heading and not work.text.strip():  # it began with the blank line that should have ended it
-                await self._run(work, Job(messages, node.heading, self.route.limit, node.stop[1:], stream=index))
-            work.end = self._clock()
-            work.done.set()
-        except Exception as error:
-            self._failure = error
-        self._news.set()
-
-    async def _run(self, work: _Work, job: Job) -> None:
-        async with aclosing(self._models.write(work.model, job)) as stream:
-            async for work.progress in stream:
-                work.text += work.progress.text
-                self._news.set()
-
-    @property
-    def tokens(self) -> int:
-        return sum(
-            self.route.given.get(work.node.id, 0) + work.progress.tokens
-            for work in self._shown
-            if work.text or not work.node.task
-        )
-
-    @property
-    def cut_off(self) -> bool:
-        return any(work.progress.cut_off for work in self._work.values())
+    async def plan(self) -> None:
+        """Decide all that can be decided without answering."""
+        nodes = await self._own_nodes() if self._ask.nodes else [self._direct_node()]
+        if not self._ask.nodes:  # the model is asked even if a rule has decided, as it may refuse the prompt
+            model: Size = "small" if self._ask.mode == "small" else "large"
+            (glance,) = [each async for each in self._models.write(model, Job([*self._ask.conversation], gate=-inf))]
+            if not self._reason and (outline := self._decide(glance)):
+                await self._outline(outline, lambda nodes: None)
+                if len(outline.points) >= FEWEST_POINTS:
+                    nodes = [outline.lead, *outline.points, *outline.closing()]
+                else:
+                    self.route, self._reason = "direct", _NO_PLAN
+        await self._run.rehearse(nodes)
 
     def trace(self) -> dict[str, Any]:
-        nodes = [
-            {
-                "id": work.node.id,
-                "title": work.node.title,
-                "needs": list(work.node.needs),
-                "difficulty": work.node.difficulty,
-                "critical": work.placement.critical,
-                "slack": work.placement.slack,
-                "model": work.model,
-                "start": work.start,
-                "end": work.end,
-                "tokens": work.progress.tokens,
-                "steps": work.progress.steps,
-                "drafted": work.progress.drafted,
-                "accepted": work.progress.accepted,
-                **({"text": work.text} if work.node.task else {}),
-            }
-            for work in self._work.values()
-        ]
-        return {"route": self.route.kind, "reason": self.route.reason, "nodes": nodes}
+        nodes = describe(self._run.work, with_text=self.route == "graph")
+        return {"route": self.route, "reason": self._reason, "nodes": nodes}
+
+    def _direct_node(self, gate: float | None = None) -> Node:
+        ask, whole = self._ask, self._router.pair.whole
+        difficulty = 1 - whole if whole > self._router.floor and gate != -inf else 1.0
+        return Node("answer", "Answer", (), difficulty, stop=ask.stop, limit=ask.max_tokens, gate=gate, urgent=True)
+
+    async def _live(self, node: Node) -> AsyncGenerator[str]:
+        """Stream a node of the answer as it is written, and count it."""
+        if node.id not in self._run.work:
+            self._run.add([node])
+        async for text in self._run.follow(node.id):
+            yield text
+        self.tokens += self._run.work[node.id].progress.tokens
+        self.cut_off |= self._run.work[node.id].progress.cut_off
+
+    async def _gated(self) -> AsyncGenerator[str]:
+        """Start a direct answer. If the gate opens, it stops before its first token and is planned instead."""
+        gate = None if self._reason else THRESHOLD if self._ask.mode == "auto" else -inf
+        self._run.add([node := self._direct_node(gate)])
+        async for text in self._live(node):
+            yield text
+        work = self._run.work[node.id]
+        if not self._reason and work.model == "small":
+            self._reason = "the small model keeps the quality floor"
+        outline = None if self._reason else self._decide(work.progress)
+        if not work.progress.gated:
+            return
+        del self._run.work[node.id]
+        if outline:
+            try:
+                async for text in self._planned(outline):
+                    yield text
+                return
+            except Refused as refusal:
+                if self._run.work[outline.lead.id].text:
+                    raise
+                self._run.close()
+                self._run = Execution(self._ask.conversation, self._models, self._router, None)
+                self.route, self._reason = "direct", f"it cannot be planned: {refusal}"
+        async for text in self._live(self._direct_node()):
+            yield text
+
+    def _decide(self, glance: Progress) -> Outline | None:
+        split, self._reason = judge(self._ask.mode, glance.readings, glance.room)
+        if not split:
+            return None
+        self.route = "graph"
+        budget = min(glance.room, self._ask.max_tokens or glance.room)
+        return Outline(budget, glance.readings.get("verdict", 0.0) >= YES, self._router.pair)
+
+    async def _outline(self, outline: Outline, start: Callable[[Sequence[Node]], None]) -> None:
+        with suppress(Refused):  # then there are no points, and the answer goes on from its lead
+            async with aclosing(self._models.write("large", outline.job(self._ask.conversation))) as stream:
+                async for progress in stream:
+                    start([node for line in progress.lines for node in outline.add(line)])
+        start(outline.closing())
+
+    async def _planned(self, outline: Outline) -> AsyncGenerator[str]:
+        """The lead streams while the outline is written, and each point starts as soon as it has a heading."""
+        run = self._run
+        run.add([outline.lead])
+        planner = run.spawn(self._outline(outline, run.add))
+        async for text in self._live(outline.lead):
+            yield text
+        async for section in assemble(run, outline, planner, self._models, self._ask.conversation[-1]["content"]):
+            self.tokens += section.tokens
+            self.cut_off |= section.shortened
+            yield section.text
+        if len(run.work) == 1:
+            self.route, self._reason = "direct", _NO_PLAN
+            rest = Node("rest", "Rest", (outline.lead.id,), limit=outline.budget - self.tokens, urgent=True)
+            async for text in self._live(rest):
+                yield text
+
+    async def _own_nodes(self) -> list[Node]:
+        """Those that make up the answer get equal shares of `max_tokens`, and the others as much."""
+        ask, dag, limit = self._ask, to_dag(self._ask.nodes), None
+        if ask.max_tokens:
+            shown = sum(not dag.out_degree(node) for node in dag)
+            (separator,) = await self._models.count([SEPARATOR])
+            if (limit := (ask.max_tokens - separator * (shown - 1)) // shown) < 1:
+                raise InvalidGraph(f"max_tokens is {ask.max_tokens}, which leaves no token for each of {shown} nodes.")
+        return [replace(node, limit=limit, live=not dag.out_degree(node.id)) for node in ask.nodes]
+
+    async def _own_graph(self) -> AsyncGenerator[str]:
+        nodes = await self._own_nodes()
+        self._run.add(nodes)
+        separators = 0
+        for index, node in enumerate(node for node in nodes if node.live):
+            start = SEPARATOR * bool(index)
+            async for text in self._live(node):
+                yield start + text
+                start, separators = "", separators + bool(start)
+        if separators:
+            self.tokens += separators * (await self._models.count([SEPARATOR]))[0]
+        self.cut_off = any(work.progress.cut_off for work in self._run.work.values())

@@ -12,10 +12,20 @@ class Node:
     title: str = ""
     needs: tuple[str, ...] = ()
     difficulty: float = 1.0
-    task: str = ""  # what is asked of this node, after the conversation; nothing, for a direct answer
+    task: str = ""  # what is asked of it, after the conversation. With none, it goes on from the nodes that it needs
     heading: str = ""  # the start of its text, which is given and not generated
+    grammar: str = ""
     stop: tuple[str, ...] = ()
-    shown: bool = True  # whether its text is part of the answer
+    limit: int | None = None  # on the tokens that it generates
+    expected: int = 100  # tokens
+    gate: float | None = None
+    live: bool = True  # whether anyone reads it while it is being written
+    urgent: bool = False  # it takes no turns with other nodes, as the reader has nothing yet
+
+    @property
+    def builds(self) -> bool:
+        """Whether a planned node draws on points, and not only on the lead."""
+        return len(self.needs) > 1
 
 
 class InvalidGraph(ValueError):

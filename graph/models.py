@@ -1,10 +1,10 @@
 """What a graph needs from the models, wherever they run."""
 
-from collections.abc import AsyncGenerator
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
-from skelter.routing.placement import Size
+from skelter.routing.load import Load, Size
 
 Message = dict[str, str]
 
@@ -15,20 +15,43 @@ class Job:
     opening: str = ""
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()
+    grammar: str = ""
+    priority: float | None = None
+    gate: float | None = None  # write nothing if the `split` probe reads this much after the prompt
+    by_line: bool = False
     greedy: bool = False  # whatever sampling the request asks for
     stream: int = 0  # jobs of one request that differ in this get independent samples
 
 
+class Line(Protocol):
+    @property
+    def text(self) -> str: ...
+    @property
+    def choices(self) -> int: ...
+    @property
+    def doubt(self) -> float: ...
+    @property
+    def readings(self) -> Mapping[str, float]: ...
+
+
+def mean_doubt(lines: Sequence[Line]) -> float:
+    return sum(line.doubt for line in lines) / max(1, sum(line.choices for line in lines))
+
+
 @dataclass(frozen=True, slots=True)
 class Progress:
-    """A job's new text, and its counts so far."""
+    """A job's new text and lines, and its counts so far."""
 
     text: str = ""
+    lines: Sequence[Line] = ()
+    readings: Mapping[str, float] = field(default_factory=dict)
+    room: int = 0  # tokens that the context has left after the prompt
     tokens: int = 0
     steps: int = 0
     drafted: int = 0
     accepted: int = 0
     cut_off: bool = False
+    gated: bool = False
 
 
 class Refused(Exception):
@@ -40,7 +63,8 @@ class Refused(Exception):
 
 
 class Models(Protocol):
-    def has(self, model: Size) -> bool: ...
+    async def fleet(self) -> list[Load]:
+        """What each replica that answers is doing. A large one comes first."""
 
     def write(self, model: Size, job: Job) -> AsyncGenerator[Progress]:
         """May raise Refused. Closing the stream stops the job."""

@@ -1,60 +1,92 @@
-"""Has the large model outline an answer, and reads the outline as nodes."""
+"""Has the large model outline an answer, and makes a node of each heading as it comes.
+
+A planned answer is a lead paragraph, numbered points and, if the user asked for a verdict, a closing paragraph.
+"""
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
+from skelter.graph import grammars
 from skelter.graph.dag import Node
-from skelter.graph.models import Job, Message, Models, Refused
-from skelter.graph.prompts import EXAMPLE_SUBJECTS, PLAN_OPENING, plan_messages, point_task
+from skelter.graph.models import Job, Line, Message, mean_doubt
+from skelter.graph.prompts import heading, plan_messages
+from skelter.routing.difficulty import Pair
 
+FEWEST_POINTS = 2
 MOST_POINTS = 8
+YES = 0.5  # what a probe reads halfway between no and yes
 
-_PLAN_TOKENS = 200
-_LONGEST_TITLE = 100
-_POINT = re.compile(r"(\d{1,2})[.)]\s(.*)")
-_EASY, _HARD = 0.25, 0.75
-
-
-async def plan(conversation: Sequence[Message], models: Models) -> list[Node]:
-    """The answer's points, or none if the outline is unusable."""
-    job = Job(plan_messages(conversation), PLAN_OPENING, _PLAN_TOKENS, ("\n\n", f"\n{MOST_POINTS + 1}."), greedy=True)
-    try:
-        written = [progress async for progress in models.write("large", job)]
-    except Refused:  # the conversation may still fit without the examples
-        return []
-    nodes = parse(PLAN_OPENING + "".join(progress.text for progress in written))
-    return [] if written[-1].cut_off or _outlines_an_example(nodes, conversation) else nodes
+_POINT_TOKENS = 50  # typical, with its heading
+_MOST_TOKENS = 320  # of any node
+_AMPLE = 600  # tokens: a budget that an answer seldom reaches
+_SHORTEST, _LONGEST = 250, 900  # characters after which a point winds down
+_BUILDS = re.compile("conclu|summar|compar|overall|verdict|recommend", re.IGNORECASE)  # for a model with no probe
+_TITLE = re.compile(r"(?:\d\. \*\*)?([^*:]+):?\*\*:?\s*")
+_SECTION = Node("", limit=_MOST_TOKENS, expected=_POINT_TOKENS, live=False)
 
 
-def _outlines_an_example(nodes: Sequence[Node], conversation: Sequence[Message]) -> bool:
-    """Given a message with nothing to outline, such as a greeting, a model goes back to the examples' questions."""
-    said = " ".join(message["content"] for message in conversation).lower()
-    planned = " ".join(node.title for node in nodes).lower()
-    return any(re.search(subject, planned) and not re.search(subject, said) for subject in EXAMPLE_SUBJECTS)
+class Outline:
+    """Shares a budget of tokens among an answer's nodes, and keeps their dependencies."""
 
+    def __init__(self, budget: int, wants_verdict: bool, pair: Pair) -> None:
+        self.budget, self._wants_verdict, self._pair = budget, wants_verdict, pair
+        self.most = max(FEWEST_POINTS, min(MOST_POINTS, budget // _POINT_TOKENS - 1 - wants_verdict))
+        self._share = budget // (self.most + 1 + wants_verdict)
+        self.points: list[Node] = []
+        self.lead = Node(
+            "lead",
+            "Lead",
+            grammar=grammars.lead(min(200, 2 * self._share)),
+            stop=("\n",),
+            limit=min(_MOST_TOKENS, budget // 2),
+            expected=_POINT_TOKENS // 2,
+            urgent=True,
+        )
 
-def parse(outline: str) -> list[Node]:
-    """Lines like `3. Title | hard | needs 1, 2`. A point can only need earlier ones, so there is never a cycle."""
-    points: list[tuple[str, str]] = []
-    for line in outline.splitlines():
-        if match := _POINT.fullmatch(line.strip()):
-            title, _, labels = match[2].partition("|")
-            if int(match[1]) != len(points) + 1:
-                return []
-            points.append((title.strip(" \t*:."), labels.lower()))
-    titles = [title for title, _ in points]
-    distinct = {title.casefold() for title in titles if 0 < len(title) <= _LONGEST_TITLE}
-    if not 2 <= len(points) <= MOST_POINTS or len(distinct) < len(points):
-        return []
-    return [
-        Node(
+    def job(self, conversation: Sequence[Message]) -> Job:
+        limit, grammar = self.most * _POINT_TOKENS, grammars.outline(FEWEST_POINTS + 1, self.most)
+        return Job(plan_messages(conversation), grammars.OPENING, limit, grammar=grammar, by_line=True, greedy=True)
+
+    def add(self, line: Line) -> list[Node]:
+        """The nodes that can be started now. A point needs only earlier ones, so there is never a cycle."""
+        title = match[1].strip() if (match := _TITLE.fullmatch(line.text)) else ""
+        if not 0 < len(title) < grammars.LONGEST_TITLE - 1 or any(_repeats(title, each.title) for each in self.points):
+            return []
+        number = len(self.points) + 1
+        builds = line.readings.get("builds", bool(_BUILDS.search(title))) >= YES and number > FEWEST_POINTS
+        point = replace(
+            _SECTION,
             id=str(number),
             title=title,
-            needs=tuple(str(need) for need in range(1, number) if str(need) in re.findall(r"\d+", labels)),
-            difficulty=_EASY if "easy" in labels else _HARD,
-            task=point_task(titles, number),
-            heading=f"{number}. **{title}**:",
-            stop=("\n\n", f"\n{number + 1}."),
+            needs=self._all() if builds else (self.lead.id,),
+            difficulty=self._pair.point_difficulty(mean_doubt([line])),
+            heading=heading(number, title),
+            grammar=grammars.point(self._characters(number)),
+            stop=grammars.POINT_STOPS,
         )
-        for number, (title, labels) in enumerate(points, 1)
-    ]
+        self.points.append(point)
+        if number == FEWEST_POINTS:  # the first has waited to see that there is a list at all
+            return list(self.points)
+        return [point] if number > FEWEST_POINTS else []
+
+    def closing(self) -> list[Node]:
+        """Once the outline has ended: a verdict, unless the last point already draws on the others."""
+        if not self._wants_verdict or len(self.points) < FEWEST_POINTS or self.points[-1].builds:
+            return []
+        grammar = grammars.closing(self._characters(self.most))
+        return [replace(_SECTION, id="verdict", title="Verdict", needs=self._all(), grammar=grammar)]
+
+    def _characters(self, number: int) -> int:
+        """An early point may be one of few, and so has more to say. A late one starts late, and holds up the end."""
+        wanted = max(_SHORTEST, _LONGEST - 120 * number)
+        return wanted if self.budget >= _AMPLE else max(40, min(wanted, 4 * self._share - 60))
+
+    def _all(self) -> tuple[str, ...]:
+        return self.lead.id, *(point.id for point in self.points)
+
+
+def _repeats(title: str, earlier: str) -> bool:
+    """The same words, or a longer title's words and more: that is how a model goes on when it has run out of points."""
+    new, old = (set(re.findall(r"\w+", text.casefold())) for text in (title, earlier))
+    return new == old or (len(old) > 2 and new > old)

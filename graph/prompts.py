@@ -1,37 +1,15 @@
-"""The words that we put to the models. What nodes share comes first, so that it is computed once."""
+"""What we put to the models. The nodes of a planned answer get no words of ours: each continues the answer itself."""
 
+import re
 from collections.abc import Sequence
 
 from skelter.graph.dag import Node
-from skelter.graph.models import Message
+from skelter.graph.models import Job, Message
 
-_PLAN = (
-    "Do not answer yet. Outline the answer as 3 to 6 numbered points, one a line, each a title of a few words. "
-    "Mark each point easy or hard, and say which earlier points it needs, if any."
-)
+SEPARATOR = "\n\n"
 
-_EXAMPLES = (
-    (
-        "Should I rent or buy a home?",
-        "1. Advantages of renting | easy\n"
-        "2. Advantages of buying | easy\n"
-        "3. Costs over ten years | hard\n"
-        "4. How to decide | hard | needs 1, 2, 3",
-    ),
-    (
-        "Why do coral reefs die, and what can be done?",
-        "1. Warming seas | hard\n"
-        "2. Ocean acidification | hard\n"
-        "3. Pollution | easy\n"
-        "4. Overfishing | easy\n"
-        "5. Protecting reefs | hard | needs 1, 3",
-    ),
-)
-
-# How the words begin that mark each example's subject.
-EXAMPLE_SUBJECTS = (r"\b(rent|buy|home|hous|mortgage)", r"\b(coral|reef|ocean|seas?\b|marine|overfish)")
-
-PLAN_OPENING = "1."
+_PLAN = "(List only the headings of your answer, without details.)"
+_ENGLISH = re.compile(r"\b(the|and|what|how|why|which|should|can|with|about)\b", re.IGNORECASE)
 
 
 def _asking(conversation: Sequence[Message], task: str) -> list[Message]:
@@ -39,27 +17,23 @@ def _asking(conversation: Sequence[Message], task: str) -> list[Message]:
     *earlier, last = conversation
     if last["role"] != "user":
         return [*conversation, {"role": "user", "content": task}]
-    return [*earlier, {**last, "content": f"{last['content']}\n\n{task}"}]
+    return [*earlier, {**last, "content": f"{last['content']}{SEPARATOR}{task}"}]
 
 
 def plan_messages(conversation: Sequence[Message]) -> list[Message]:
-    system = [message for message in conversation[:1] if message["role"] == "system"]
-    examples: list[Message] = []
-    for question, outline in _EXAMPLES:
-        examples += [{"role": "user", "content": f"{question}\n\n{_PLAN}"}, {"role": "assistant", "content": outline}]
-    return _asking([*system, *examples, *conversation[len(system) :]], _PLAN)
+    """English words would draw an outline out of the user's language. There the grammar alone makes it one."""
+    english = _ENGLISH.search(conversation[-1]["content"])
+    return _asking(conversation, _PLAN) if english else list(conversation)
 
 
-def point_task(titles: Sequence[str], number: int) -> str:
-    outline = "\n".join(f"{index}. {title}" for index, title in enumerate(titles, 1))
-    return (
-        f"The answer has this outline:\n{outline}\n\n"
-        f"Write only one point of it, as one paragraph of two to four sentences: point {number}."
-    )
+def heading(number: int, title: str) -> str:
+    return f"{number}. **{title}**:"
 
 
-def node_messages(conversation: Sequence[Message], node: Node, needed: Sequence[str]) -> list[Message]:
-    if not node.task:
-        return list(conversation)
-    material = ["Already written:", *needed] if needed else []
-    return _asking(conversation, "\n\n".join([*material, node.task]))
+def node_job(conversation: Sequence[Message], node: Node, needed: Sequence[str]) -> Job:
+    """What nodes share comes first, so that it is computed once."""
+    messages, opening = list(conversation), SEPARATOR.join(filter(None, [*map(str.strip, needed), node.heading]))
+    if node.task:
+        material = ["Already written:", *needed] if needed else []
+        messages, opening = _asking(conversation, SEPARATOR.join([*material, node.task])), ""
+    return Job(messages, opening, node.limit, node.stop, node.grammar, gate=node.gate, by_line=not node.live)

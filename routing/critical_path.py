@@ -5,14 +5,16 @@ from collections.abc import Mapping
 import networkx as nx
 
 
+def remaining(dag: "nx.DiGraph[str]", durations: Mapping[str, float]) -> dict[str, float]:
+    """The longest path from the start of each node to the end of the graph."""
+    paths: dict[str, float] = {}
+    for node in reversed(list(nx.topological_sort(dag))):
+        paths[node] = durations[node] + max((paths[user] for user in dag.successors(node)), default=0.0)
+    return paths
+
+
 def slack(dag: "nx.DiGraph[str]", durations: Mapping[str, float]) -> dict[str, float]:
     """How long each node can be delayed without delaying the whole. The critical path is the nodes with none."""
-    order = list(nx.topological_sort(dag))
-    before: dict[str, float] = {}
-    after: dict[str, float] = {}
-    for node in order:
-        before[node] = max((before[need] + durations[need] for need in dag.predecessors(node)), default=0.0)
-    for node in reversed(order):
-        after[node] = durations[node] + max((after[user] for user in dag.successors(node)), default=0.0)
+    after, through = remaining(dag, durations), remaining(dag.reverse(copy=False), durations)
     longest = max(after.values())
-    return {node: round(longest - before[node] - after[node], 9) for node in order}
+    return {node: max(0.0, round(longest - through[node] - after[node] + durations[node], 6)) for node in dag}

@@ -23,18 +23,20 @@ class StepCost:
     per_row: float  # of arithmetic
     knee: float = 4.0  # 1 if the two add up; the larger, the better they overlap
     context_share: float = 0.0  # the bytes of one token's keys and values, over those of the weights
+    tile: int = 0  # rows that a kernel takes at a time, if a second tile costs the same however full it is
 
     @classmethod
     def fit(cls, widths: Sequence[int], seconds: Sequence[float], context_share: float = 0.0) -> "StepCost":
         rows, times = np.array(widths, np.float64), np.array(seconds)
         shares = np.linspace(0.05, 1, 20).tolist()
         curves = [
-            cls(min(seconds) * a, seconds[-1] / widths[-1] * b, knee, context_share)
-            for a, b, knee in product(shares[-5:], shares, (4, 3, 2, 1.5, 1))
+            cls(min(seconds) * a, seconds[-1] / widths[-1] * b, knee, context_share, tile)
+            for tile, a, b, knee in product((0, 6), shares[-5:], shares, (4, 3, 2, 1.5, 1))
         ]
         return min(curves, key=lambda curve: float(np.square(np.log(curve.seconds(rows) / times)).sum()))
 
     def seconds(self, rows: Rows) -> Rows:
+        rows = rows + (rows > self.tile) * (rows <= 2 * self.tile) * (1.5 * self.tile - rows)
         return (self.floor**self.knee + (self.per_row * rows) ** self.knee) ** (1 / self.knee)  # type: ignore[no-any-return]
 
     def reading(self, context_tokens: int) -> float:

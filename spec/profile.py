@@ -5,7 +5,16 @@ import os
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 HEADS = 50
 
@@ -36,8 +45,25 @@ class DraftFit(_Strict):
     copy_weight: Weight = 0.15
 
 
+class Probe(_Strict):
+    """A linear function of the unit-length hidden state at `state_layer`: about 1 for yes and 0 for no."""
+
+    weights: list[FiniteFloat]
+    bias: FiniteFloat
+
+
+class PairFit(_Strict):
+    """When a small model's text is as good as this one's. `routing.difficulty.Pair` says what the numbers mean."""
+
+    bias: Weight
+    plan_weight: Weight
+    doubt_weight: Weight
+    doubts: tuple[Weight, ...] = Field(min_length=1)
+    whole: float = Field(ge=0, le=1)
+
+
 class Profile(_Strict):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2  # 1 has no probes and no pairs
     model: str
     layers: PositiveInt
     heads_per_layer: PositiveInt
@@ -45,6 +71,8 @@ class Profile(_Strict):
     induction_heads: list[tuple[NonNegativeInt, NonNegativeInt]] = Field(min_length=1)
     copies: CopyFit = CopyFit()
     drafts: dict[str, DraftFit] = {}  # by the draft model's short name
+    pairs: dict[str, PairFit] = {}  # by the small model's
+    probes: dict[Literal["split", "verdict", "builds"], Probe] = {}
 
     @model_validator(mode="after")
     def _within_the_model(self) -> Self:
@@ -62,12 +90,14 @@ class Profile(_Strict):
         spread = above[:: -(-len(above) // HEADS)]
         return cls(model=model, layers=layers, heads_per_layer=heads, state_layer=layers // 3, induction_heads=spread)
 
-    def check(self, model: str, layers: int, heads: int) -> None:
+    def check(self, model: str, layers: int, heads: int, hidden: int) -> None:
         if (short_name(self.model), self.layers, self.heads_per_layer) != (short_name(model), layers, heads):
             raise ProfileError(
                 f"The profile is for {self.model} ({self.layers} layers of {self.heads_per_layer} heads), not for "
                 f"{model} ({layers} layers of {heads} heads). Run `skelter calibrate` for this model."
             )
+        if any(len(probe.weights) != hidden for probe in self.probes.values()):
+            raise ProfileError(f"The profile's probes do not have {hidden} weights. Run `skelter calibrate` again.")
 
 
 def short_name(model: str) -> str:

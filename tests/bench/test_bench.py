@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from skelter.bench.workload import BenchError, read_workload
 from skelter.cli.main import app
-from support import COPY, free_port
+from support import COPY, OPEN_QUESTION, free_port
 
 LINES = [{"id": 1, "turns": [COPY], "max_tokens": 20}, {"turns": ["Hé\u2028llo", "And?"], "max_tokens": 4}]
 
@@ -35,8 +35,9 @@ def peer():
 
         def do_POST(self):
             received.append((dict(self.headers), json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
+            text = "tie" if "<question>" in received[-1][1]["messages"][0]["content"] else "a\u2028b"
             usage = {"prompt_tokens": 9, "completion_tokens": 7, "prompt_tokens_details": {"cached_tokens": 8}}
-            chunks = [{"choices": [{"delta": {"content": "a\u2028b"}}]}, {"choices": [], "usage": usage}]
+            chunks = [{"choices": [{"delta": {"content": text}}]}, {"choices": [], "usage": usage}]
             self.reply("".join(f"data: {json.dumps(chunk, ensure_ascii=False)}\r\n\r\n" for chunk in chunks))
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listener:
@@ -63,6 +64,24 @@ def test_one_run_compares_skelter_with_a_variant_and_a_peer(server, peer, worklo
     assert {"role": "assistant", "content": "a\u2028b"} in [each for _, body in received for each in body["messages"]]
 
 
+def test_quality_is_reported_beside_speed_and_plotted(server, peer, tmp_path):
+    lines = [
+        {"turns": [OPEN_QUESTION], "max_tokens": 200, "splittable": True},
+        {"turns": ["What is the capital of France?"], "max_tokens": 12, "splittable": False, "answer": "Paris"},
+    ]
+    (file := tmp_path / "w.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    flags = ["--url", server.root, "--api-key", server.key, "--judge", peer[0], "--plot", str(tmp_path / "q.png")]
+    result = CliRunner().invoke(app, ["bench", str(file), *flags, "--json", "-"])
+    assert result.exit_code == 0, result.output
+    ours, direct = json.loads(result.stdout)["results"]
+    assert [ours[key] for key in ("split", "precision", "recall", "accuracy", "no_worse")] == [0.5, 1, 1, 1, 1]
+    assert ours["length"] == ours["samples"][0]["tokens"] / direct["samples"][0]["tokens"]
+    assert (direct["recall"], direct["no_worse"]) == (0, None)
+    ((_, judged),) = peer[1]
+    assert all(row["samples"][0]["text"] in judged["messages"][0]["content"] for row in (ours, direct))
+    assert (tmp_path / "q.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_a_server_that_is_not_there_is_named(workload):
     result = CliRunner().invoke(app, ["bench", str(workload), "--url", f"http://127.0.0.1:{free_port()}"])
     assert result.exit_code == 1
@@ -75,7 +94,7 @@ def test_a_file_saved_on_windows_reads_the_same(workload):
     assert (
         [each.turns for each in read_workload(workload)]
         == [each.turns for each in clean]
-        == [x["turns"] for x in LINES]
+        == [tuple(x["turns"]) for x in LINES]
     )
 
 

@@ -9,19 +9,24 @@ from skelter.spec import profile
 from support import COPY, SMALL, WORDS
 
 
-def test_it_finds_the_induction_heads_and_serving_picks_the_profile_up(tmp_path, monkeypatch):
+def test_it_finds_the_induction_heads_a_gate_and_a_pair_and_serving_picks_the_profile_up(tmp_path, monkeypatch):
     shipped = profile.find(SMALL)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     turns = [[COPY, "Again."], [f"Write this in the same order, with commas: {WORDS}"]]
     (file := tmp_path / "own.jsonl").write_text(
         "\n".join(json.dumps({"turns": each, "max_tokens": 60}) for each in turns)
     )
-    result = CliRunner().invoke(app, ["calibrate", str(file), "--large", SMALL, "--draft", SMALL, "--gpus", "0"])
+    flags = ["--small", SMALL, "--gpus", "0", "--limit", "2"]
+    result = CliRunner().invoke(app, ["calibrate", str(file), "--large", SMALL, "--draft", SMALL, *flags])
     assert result.exit_code == 0, result.output
     made = engine_configs(Settings(large=SMALL), gpus=0)[0].profile
     assert made != shipped
     assert len(set(made.induction_heads[:5]) & set(shipped.induction_heads[:10])) >= 3
     assert made.drafts[profile.short_name(SMALL)].agreement > 0.9
+    assert "split" in made.probes
+    twin = made.pairs[profile.short_name(SMALL)]  # a model writes as well as itself
+    assert twin.bias > 0.5
+    assert twin.whole > 0
 
 
 def test_a_bad_line_is_named_before_any_model_loads(tmp_path):

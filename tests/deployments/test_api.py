@@ -69,24 +69,69 @@ def test_a_direct_answer(ask):
     assert set(node) >= TRACE
 
 
-def test_a_split_answer(ask):
-    text, _, usage, trace = ask(OPEN_QUESTION, "graph", max_tokens=400)
-    nodes = trace["nodes"]
-    assert trace["route"] == "graph"
-    assert text == "\n\n".join(f"{node['id']}. **{node['title']}**:{node['text']}" for node in nodes)
-    assert all(node["text"].strip() for node in nodes)
-    assert nodes[1]["start"] < nodes[0]["end"]
-    assert sum(node["tokens"] for node in nodes) < usage.completion_tokens <= 400
+def test_auto_splits_an_open_question(ask):
+    text, finish, usage, trace = ask(OPEN_QUESTION, max_tokens=700)
+    lead, *points = trace["nodes"]
+    first, *sections = text.split("\n\n")
+    tokenizer = AutoTokenizer.from_pretrained(LARGE)
+    assert (trace["route"], finish, first) == ("graph", "stop", lead["text"].rstrip())
+    assert [section.partition(". **")[0] for section in sections] == [str(n + 1) for n in range(len(sections))]
+    assert len(sections) >= 3
+    assert sections[0] == f"1. **{points[0]['title']}**:{points[0]['text'].rstrip()}"
+    assert lead["end"] <= points[1]["start"] < points[0]["end"]
+    assert "headings" not in text
+    prompt = tokenizer.apply_chat_template(chat(OPEN_QUESTION), add_generation_prompt=True)
+    assert usage.prompt_tokens == len(prompt.input_ids)
+    assert usage.completion_tokens == pytest.approx(len(tokenizer.encode(text)), abs=2)
+
+
+def test_a_seed_decides_a_split_answer_and_max_tokens_bounds_it(ask):
+    options = {"temperature": 1, "max_tokens": 150, "extra_body": {"skelter": {"quality": 1}}}
+    first, again, other = (ask(OPEN_QUESTION, "graph", seed=seed, **options) for seed in (1, 1, 2))
+    assert first[0] == again[0] != other[0]
+    assert all(usage.completion_tokens <= 150 for _, _, usage, _ in (first, other))
 
 
 def test_a_stop_string_ends_a_split_answer_as_a_whole(ask):
     text, finish, usage, trace = ask(OPEN_QUESTION, "graph", stop="\n2. **")
     assert (finish, trace["route"]) == ("stop", "graph")
-    assert text == f"1. **{trace['nodes'][0]['title']}**:{trace['nodes'][0]['text']}\n"
+    assert text.endswith(f"{trace['nodes'][1]['text'].rstrip()}\n")
     assert usage.completion_tokens == len(AutoTokenizer.from_pretrained(LARGE).encode(text))
 
 
-def test_a_node_with_two_dependencies_gets_both_from_both_replicas(ask):
+@pytest.mark.parametrize(
+    ("messages", "route", "reason"),
+    [
+        (chat(OPEN_QUESTION), "graph", "calls for separate points"),
+        (chat("Write a short story about a lighthouse keeper."), "direct", "does not call for"),
+        (chat("A train covers 180 km in 2.5 hours. What is its mean speed?"), "direct", "does not call for"),
+        ([{"role": "system", "content": "Reply in JSON."}, *chat(OPEN_QUESTION)], "direct", "a format"),
+    ],
+)
+def test_plan_gives_the_decision_and_its_reason_without_answering(http, messages, route, reason):
+    trace = http.post("/v1/plan", json={"messages": messages}).json()
+    assert (trace["route"], len(trace["nodes"]) > 3) == (route, route == "graph")
+    assert reason in trace["reason"]
+    assert all(set(node) >= TRACE and not node["tokens"] for node in trace["nodes"])
+
+
+def test_a_verdict_waits_for_the_points(http):
+    body = {"model": "graph", "messages": chat("Should I get a tablet or an e-reader for my commute?")}
+    *earlier, last = http.post("/v1/plan", json=body).json()["nodes"]
+    assert last["needs"] == [node["id"] for node in earlier]
+
+
+def test_a_saturated_large_model_is_spared_only_what_the_quality_floor_allows(ask):
+    nodes = [{"id": f"n{n}", "prompt": f"Count up from {n}.", "difficulty": 0.2} for n in range(40)]
+
+    def models(quality):
+        options = {"graph": {"nodes": nodes}, "quality": quality}
+        return {node["model"] for node in ask("Go.", max_tokens=240, extra_body={"skelter": options})[3]["nodes"]}
+
+    assert (models(0.1), models(1)) == ({"large", "small"}, {"large"})
+
+
+def test_a_node_with_two_dependencies_gets_both(ask):
     nodes = [
         {"id": "france", "prompt": "What is the capital of France?", "difficulty": 0.1},
         {"id": "japan", "prompt": "What is the capital of Japan?"},
@@ -96,7 +141,7 @@ def test_a_node_with_two_dependencies_gets_both_from_both_replicas(ask):
         "Answer in one sentence.", max_tokens=60, extra_body={"skelter": {"graph": {"nodes": nodes}}}
     )
     france, japan, both = trace["nodes"]
-    assert [node["model"] for node in trace["nodes"]] == ["small", "large", "large"]
+    assert "Paris" in france["text"]
     assert both["start"] >= max(france["end"], japan["end"])
     assert "Paris" in text
     assert "Tokyo" in text
@@ -161,6 +206,8 @@ CYCLE = {"graph": {"nodes": [{"id": "a", "prompt": "x", "needs": ["a"]}]}}
         ({"n": 2}, 400, "does not support n"),
         ({"response_format": {"type": "json_object"}}, 400, "response_format"),
         ({"skelter": {"speculaton": "off"}}, 400, "speculaton"),
+        ({"skelter": {"quality": 2}}, 400, "quality"),
+        ({"skelter": {"graph": {"nodes": [{"id": f"n{n}", "prompt": "x"} for n in range(70)]}}}, 400, "node 'n64'"),
         ({"skelter": CYCLE}, 400, "cycle: 'a'"),
     ],
 )
@@ -199,12 +246,12 @@ def test_hanging_up_stops_every_node_and_frees_its_pages(server, http, stream):
         pytest.fail(f"expected {running}, and the server says {health}")
 
     endless = "Continue for ever: " + "1 2 3 4 5 6 7 8 9 " * 30
-    nodes = [{"id": "a", "prompt": endless}, {"id": "b", "prompt": endless, "difficulty": 0}]
+    nodes = [{"id": "a", "prompt": endless}, {"id": "b", "prompt": endless}]
     skelter = {"graph": {"nodes": nodes}, "speculation": "off"}
     body = {"messages": chat("Count."), "temperature": 0, "stream": stream, "skelter": skelter}
     connection = HTTPConnection("127.0.0.1", server.port)
     connection.request("POST", "/v1/chat/completions", json.dumps(body), dict(http.headers))
-    wait_until([1, 1])
+    wait_until([2, 0])
     connection.close()
     health = wait_until([0, 0])
     assert health["large"]["pages"] == health["small"]["pages"] == 0

@@ -50,6 +50,9 @@ def caller(server):
             except ValueError as error:
                 return str(error.cause)
 
+        async def plan(self, request):
+            return await self.skelter.plan.remote(request)
+
         async def imported(self):
             return {"torch", "skelter"} & set(sys.modules)
 
@@ -62,6 +65,7 @@ def test_a_second_app_gets_plain_dicts_by_handle(caller, model):
     chunks, whole = caller.both_ways.remote(body(model)).result()
     assert whole["skelter"]["route"] == chunks[-1]["skelter"]["route"] == ROUTES[model]
     assert whole["choices"][0]["message"]["content"].startswith(chunks[0]["choices"][0]["delta"]["content"])
+    assert caller.plan.remote(body(model)).result()["route"] == ROUTES[model]
     assert json.loads(json.dumps([chunks, whole])) == [chunks, whole]
 
 
@@ -115,7 +119,7 @@ def test_the_manual_has_every_setting_and_every_refused_field():
 
 
 def test_with_two_shards_the_large_replica_reserves_two_gpus():
-    _, large, small = build(Settings(large_shards=2, gpus=3))._bound_deployment.init_args
+    *_, large, small = build(Settings(large_shards=2, gpus=3))._bound_deployment.init_args
     assert [each._bound_deployment.ray_actor_options["num_gpus"] for each in (large, small)] == [2, 1]
     assert large._bound_deployment.init_args[0].gpus == 2
 

@@ -1,11 +1,15 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skelter.engine.scheduler import schedule
+from skelter.engine.scheduler import on_turn, schedule
 
 
-def test_prompts_fill_the_step_oldest_first():
+def test_prompts_fill_the_step_most_urgent_first():
     assert schedule([100, 300, 50], widest=256, brisk=32) == [100, 156, 0]
+
+
+def test_only_the_most_urgent_nodes_are_on_turn_and_other_sequences_always_are():
+    assert on_turn([True, False, True, True, False], width=2) == [0, 1, 2, 4]
 
 
 def test_a_long_prompt_neither_displaces_nor_stalls_a_stream():

@@ -3,111 +3,178 @@ import itertools
 from contextlib import aclosing
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from skelter.engine.request import Line
 from skelter.graph.answer import Answer
 from skelter.graph.dag import Node
+from skelter.graph.gate import Ask
 from skelter.graph.models import Progress, Refused
-from skelter.graph.route import choose_route
+from skelter.routing.difficulty import Pair
+from skelter.routing.load import Load
+from skelter.routing.placement import Router
 from support import chat
 
-OUTLINE = " Slow | hard\n2. Quick | easy\n3. Both | hard | needs 1, 2"
+PAIR = Pair(bias=1.0, doubt_weight=-5.0, doubts=(0.5,))
+SCRIPT = {
+    "direct": ["Because."],
+    "lead": ["Three", " things:"],
+    "plan": ["Slow**\n", "2. **Quick**\n", *[""] * 30, "3. **Summary**\n"],
+    "Slow": [" Slow."] * 40,
+    "Quick": [" Quick."],
+    "Summary": [" Both."],
+}
+WHOLE = f"Three things:\n\n1. **Slow**:{' Slow.' * 40}\n\n2. **Quick**: Quick.\n\n3. **Summary**: Both."
 
 
 class Scripted:
-    """Writes a word at a time. What it writes depends on the job's opening or, without one, on its last word."""
+    """Writes a word at a time. A token is a word."""
 
-    def __init__(self, script, small=True):
-        self.script, self.small, self.jobs, self.running = script, small, {}, 0
+    def __init__(self, split=1.0, small=None, doubt=0.5, **changes):
+        self.scripts, self.split, self.doubt = {"large": SCRIPT | changes, "small": small}, split, doubt
+        self.jobs, self.running = {}, 0
 
-    def has(self, model):
-        return self.small or model == "large"
+    async def fleet(self):
+        return [Load("large", 0.05, 0.004, 20, streams=50), Load("small", 0.01, 0.001, 20)][
+            : 1 + bool(self.scripts["small"])
+        ]
 
     async def count(self, texts):
         return [len(text.split()) for text in texts]
 
+    @staticmethod
+    def name(job):
+        if job.opening:
+            return "plan" if job.greedy else job.opening.split("**")[-2] if "**" in job.opening else "rest"
+        last = job.messages[-1]["content"].split()[-1]
+        return "lead" if job.grammar else "direct" if last == "Why?" else last
+
     async def write(self, model, job):
-        key = job.opening or job.messages[-1]["content"].split()[-1]
-        self.jobs[key] = job
+        glance = {"readings": {"split": self.split}, "room": 5000}
+        if job.gate is not None and self.split >= job.gate:
+            yield Progress(gated=True, **glance)
+            return
+        self.jobs[self.name(job)] = job
         self.running += 1
         try:
-            words = self.script[key] if job.stop != ("\n2.",) else self.script["again"]
-            for count, word in enumerate(words, 1):
-                await asyncio.sleep(0)
+            for count, word in enumerate(self.scripts[model][self.name(job)], 1):
+                await asyncio.sleep(0.0002)
                 if isinstance(word, Exception):
                     raise word
-                yield Progress(word, tokens=count)
+                yield Progress(word, [Line(word, 1, self.doubt, {})], tokens=count, **glance)
         finally:
             self.running -= 1
 
 
-def planned(small=True, **changes):
-    script = {"1.": [OUTLINE], "1. **Slow**:": [" s"] * 9, "2. **Quick**:": [" q"], "3. **Both**:": [" b"]}
-    return Scripted(script | changes, small)
+def start(models, pair=PAIR, floor=0.5, **options):
+    return Answer(Ask(chat("Why?"), **options), models, Router(pair, floor))
 
 
-async def start(models, mode="graph", nodes=(), max_tokens=None):
-    route = await choose_route(mode, chat("Why?"), nodes, max_tokens, (), models)
-    return Answer(route, chat("Why?"), models, itertools.count().__next__)
+def finish(made):
+    async def read():
+        return "".join([piece async for piece in made.stream()])
+
+    return asyncio.run(read()), made.trace()
 
 
 def answer(models, **options):
-    async def read():
-        made = await start(models, **options)
-        return "".join([piece async for piece in made.stream()]), made.trace()
-
-    return asyncio.run(read())
+    return finish(start(models, **options))
 
 
-def test_independent_nodes_overlap_and_the_text_is_still_in_reading_order():
-    text, trace = answer(planned())
-    slow, quick, both = trace["nodes"]
-    assert text == f"1. **Slow**:{' s' * 9}\n\n2. **Quick**: q\n\n3. **Both**: b"
-    assert slow["start"] < quick["end"] < slow["end"] < both["start"]
-    assert [node["model"] for node in trace["nodes"]] == ["large", "small", "large"]
+def test_points_start_before_the_plan_ends_and_the_text_is_still_in_reading_order():
+    text, trace = answer(Scripted())
+    lead, slow, quick, summary = trace["nodes"]
+    assert text == WHOLE
+    assert lead["end"] <= slow["start"] < quick["end"] < slow["end"] <= summary["start"]
+    assert [node["critical"] for node in trace["nodes"]] == [True, True, False, True]
 
 
-def test_a_node_gets_the_text_of_all_that_it_needs_and_no_other():
-    answer(models := planned())
-    assert f"1. **Slow**:{' s' * 9}\n\n2. **Quick**: q" in models.jobs["3. **Both**:"].messages[-1]["content"]
-    assert " s s" not in models.jobs["2. **Quick**:"].messages[-1]["content"]
+def test_a_point_goes_on_from_all_that_it_needs_and_no_other():
+    answer(models := Scripted())
+    assert models.jobs["Summary"].opening == WHOLE.removesuffix(" Both.")
+    assert models.jobs["Quick"].opening == "Three things:\n\n2. **Quick**:"
+    assert models.jobs["Quick"].messages == chat("Why?")
 
 
-def test_without_a_small_model_the_large_one_writes_it_all():
-    assert {node["model"] for node in answer(planned(small=False))[1]["nodes"]} == {"large"}
+def test_behind_a_closed_gate_the_answer_is_one_job():
+    text, trace = answer(models := Scripted(split=0.1))
+    assert (text, trace["route"], list(models.jobs)) == ("Because.", "direct", ["direct"])
 
 
-@pytest.mark.parametrize("plan", [" No idea.", Refused("too long"), " Rising sea levels\n2. Saving reefs"])
-def test_an_unusable_plan_falls_back_to_a_direct_answer(plan):
-    text, trace = answer(Scripted({"1.": [plan], "Why?": ["Because."]}))
-    assert (text, trace["route"], trace["reason"]) == ("Because.", "direct", "the plan was unusable")
+def test_a_plan_has_the_same_nodes_and_writes_none_of_them():
+    asyncio.run((made := start(models := Scripted())).plan())
+    assert [node["title"] for node in made.trace()["nodes"]] == ["Lead", "Slow", "Quick", "Summary"]
+    assert list(models.jobs) == ["plan"]
 
 
-def test_a_point_that_comes_back_empty_is_written_again():
-    assert answer(planned(**{"1. **Slow**:": [""], "again": ["\n\nlate"]}))[0].startswith("1. **Slow**:\n\nlate")
+@pytest.mark.parametrize("plan", [["Same**\n", "2. **Same**\n"], [Refused("too long")]])
+def test_without_a_usable_plan_the_answer_goes_on_from_its_lead(plan):
+    text, trace = answer(Scripted(plan=plan, rest=[" none."]))
+    assert (text, trace["route"]) == ("Three things: none.", "direct")
 
 
-def test_headings_and_points_share_max_tokens():
-    answer(models := planned(), max_tokens=100)
-    assert models.jobs["1. **Slow**:"].max_tokens == (100 - 6) // 3
-    assert answer(planned(**{"Why?": ["So."]}), max_tokens=60)[1]["route"] == "direct"
+def test_a_model_that_cannot_follow_a_grammar_answers_directly():
+    refusal = [Refused("no grammars")]
+    text, trace = answer(Scripted(lead=refusal, plan=refusal), mode="graph")
+    assert (text, trace["route"]) == ("Because.", "direct")
+    assert "no grammars" in trace["reason"]
+
+
+@pytest.mark.parametrize("slow", [[" "], ["Three things:"], [Refused("too long")]])
+def test_an_empty_or_repeated_point_is_left_out_and_the_rest_renumbered(slow):
+    assert answer(Scripted(Slow=slow))[0] == "Three things:\n\n1. **Quick**: Quick.\n\n2. **Summary**: Both."
+
+
+@given(st.integers(100, 260), st.integers(1, 200), st.integers(1, 80))
+def test_the_whole_answer_stays_within_max_tokens_and_ends_with_a_sentence(limit, slow, quick):
+    models = Scripted(plan=SCRIPT["plan"][:2], Slow=[" Slow." * slow], Quick=[" Quick." * quick])
+    text, _ = finish(made := start(models, mode="graph", max_tokens=limit))
+    assert made.tokens == len(text.split()) <= limit
+    assert text.endswith("Quick.")
+    assert made.cut_off == (made.tokens < 6 + slow + quick)
+
+
+def test_a_sure_small_model_writes_the_points_that_meet_their_bar():
+    text, trace = answer(Scripted(small={"Slow": [" S."], "Quick": [" Q."], "Summary": [" B."]}))
+    assert text == "Three things:\n\n1. **Slow**: S.\n\n2. **Quick**: Q.\n\n3. **Summary**: B."
+    assert [node["model"] for node in trace["nodes"]] == ["large", "small", "small", "small"]
+
+
+@pytest.mark.parametrize(
+    ("small", "doubt", "reason"), [([" Wrong."], 0.9, "doubtful"), ([" Wro", OSError("gone")], 0.5, "failed")]
+)
+def test_a_doubtful_or_failed_small_node_is_redone_before_any_of_it_is_streamed(small, doubt, reason):
+    text, trace = answer(Scripted(small=dict.fromkeys(SCRIPT, small), doubt=doubt))
+    assert text == WHOLE
+    assert all(node["model"] == "large" and reason in node["reason"] for node in trace["nodes"][1:])
+
+
+@pytest.mark.parametrize(
+    ("whole", "mode", "text"), [(0.9, "auto", "Small."), (0.4, "auto", "Because."), (0.9, "large", "Because.")]
+)
+def test_a_whole_request_goes_to_the_small_model_only_where_calibration_keeps_the_floor(whole, mode, text):
+    assert answer(Scripted(split=0.0, small={"direct": ["Small."]}), pair=Pair(whole=whole), mode=mode)[0] == text
 
 
 def test_a_callers_graph_answers_with_its_last_nodes_and_traces_them_all():
-    nodes = [Node("merge", needs=("a",), task="merge"), Node("a", task="first")]
-    text, trace = answer(Scripted({"first": ["one"], "merge": ["two"]}), mode="auto", nodes=nodes)
-    assert (text, [node["text"] for node in trace["nodes"]]) == ("two", ["two", "one"])
+    nodes = [Node("merge", needs=("a", "b"), task="merge"), Node("a", task="first"), Node("b", task="second")]
+    text, trace = answer(models := Scripted(first=["one"], second=["two"], merge=["three"]), nodes=nodes)
+    assert (text, [node["text"] for node in trace["nodes"]]) == ("three", ["three", "one", "two"])
+    assert "one\n\ntwo" in models.jobs["merge"].messages[-1]["content"]
+    assert models.jobs["first"].priority < models.jobs["merge"].priority
 
 
-def test_a_later_nodes_failure_ends_the_answer_at_once():
-    models = planned(**{"1. **Slow**:": itertools.repeat(" s"), "2. **Quick**:": [OSError("gone")]})
+@pytest.mark.parametrize("failing", ["Quick", "plan"])
+def test_a_failure_anywhere_ends_the_answer_at_once(failing):
     with pytest.raises(OSError, match="gone"):
-        answer(models)
+        answer(Scripted(Slow=itertools.repeat(" s"), **{failing: [OSError("gone")]}))
 
 
-def test_closing_the_stream_stops_every_node():
+def test_closing_the_stream_stops_every_node_and_the_planner():
     async def scenario():
-        models = planned(**{"1. **Slow**:": itertools.repeat(" s"), "2. **Quick**:": itertools.repeat(" q")})
-        async with aclosing((await start(models)).stream()) as stream:
+        models = Scripted(lead=itertools.repeat(" s"), plan=itertools.repeat(""))
+        async with aclosing(start(models).stream()) as stream:
             await anext(stream)
             assert models.running == 2
         await asyncio.sleep(0.01)

@@ -1,38 +1,63 @@
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skelter.graph.dag import InvalidGraph, Node, to_dag
-from skelter.graph.planner import parse
+from skelter.bench.pair import write
+from skelter.engine.request import Line
+from skelter.graph.dag import to_dag
+from skelter.graph.planner import Outline
+from skelter.graph.prompts import node_job, plan_messages
+from skelter.routing.difficulty import Pair
+from support import OPEN_QUESTION, chat
 
 
-def test_an_outline_gives_titles_difficulty_and_needs():
-    nodes = parse("1. Soil | easy\n2) **Light**: | hard\n3. Choosing | Hard | needs 1, 2, 3, 9\n")
-    assert [(node.title, node.needs) for node in nodes] == [("Soil", ()), ("Light", ()), ("Choosing", ("1", "2"))]
-    assert nodes[0].difficulty < nodes[1].difficulty == nodes[2].difficulty
+def outlined(titles, verdict=False, builds=None):
+    outline, started = Outline(768, verdict, Pair()), []
+    for title in titles:
+        readings = {} if builds is None else {"builds": float(title in builds)}
+        started += outline.add(Line(f"{title}**\n", 1, 0.0, readings))
+    return [outline.lead, *started, *outline.closing()]
 
 
-@pytest.mark.parametrize(
-    "outline", ["", "1. Alone", "1. Same\n2. same", "1. A\n3. B", "1. A\n2. | easy", "Sure! Here goes."]
-)
-def test_an_unusable_outline_gives_no_nodes(outline):
-    assert parse(outline) == []
+def test_the_probe_says_which_points_wait_for_the_others():
+    nodes = outlined(["Soil", "Light", "Compare Prices", "Fazit"], verdict=True, builds={"Fazit"})
+    assert [node.needs for node in nodes] == [(), ("lead",), ("lead",), ("lead",), ("lead", "1", "2", "3")]
 
 
-@given(st.lists(st.text("ab |,123\n.", max_size=12), max_size=10))
-def test_whatever_the_model_writes_is_a_dag_or_nothing(lines):
-    nodes = parse("\n".join(f"{number}. {line}" for number, line in enumerate(lines, 1)))
-    assert len(to_dag(nodes)) == len(nodes) != 1
+def test_without_a_probe_the_words_of_a_title_do():
+    assert [node.builds for node in outlined(["Soil", "Light", "Water", "Conclusion"])] == [False] * 4 + [True]
 
 
-@pytest.mark.parametrize(
-    ("nodes", "message"),
-    [
-        ([Node("a"), Node("a")], "Two nodes have the id 'a'"),
-        ([Node("a", needs=("x",))], "'a' needs 'x'"),
-        ([Node("a", needs=("b",)), Node("b", needs=("a",))], "cycle: 'a' -> 'b' -> 'a'"),
-    ],
-)
-def test_a_bad_graph_names_the_node(nodes, message):
-    with pytest.raises(InvalidGraph, match=message):
-        to_dag(nodes)
+def test_a_request_for_a_verdict_gets_one_that_needs_every_point():
+    assert outlined(["Cost", "Comfort"], verdict=True)[-1].needs == ("lead", "1", "2")
+
+
+def test_titles_that_repeat_or_run_on_are_passed_over():
+    titles = ["Monetary Policy Tools", "Cost", "cost", "Monetary Policy Tools (Continued)", "x" * 100, "Cost of Debt:"]
+    assert [node.title for node in outlined(titles)[1:]] == ["Monetary Policy Tools", "Cost", "Cost of Debt"]
+
+
+@given(st.lists(st.text("ab *:.1\n", max_size=6), max_size=8), st.booleans())
+def test_whatever_the_model_writes_is_a_dag(titles, verdict):
+    nodes = outlined(titles, verdict, builds=titles[1::2])
+    assert len(to_dag(nodes)) == len(nodes) != 2
+
+
+def test_only_a_question_in_english_gets_english_instructions():
+    assert plan_messages(chat(OPEN_QUESTION)) != chat(OPEN_QUESTION)
+    assert plan_messages(chat("¿Cómo puedo dormir mejor?")) == chat("¿Cómo puedo dormir mejor?")
+
+
+@pytest.mark.parametrize("question", [OPEN_QUESTION, "Hi", "Reply with an empty line.", "如何提高英语口语"])
+def test_a_real_models_plan_and_points_are_well_formed_whatever_is_asked(engine, question):
+    outline = Outline(300, False, Pair())
+    (lines,) = write(engine, [outline.job(chat(question))])
+    assert 3 <= len(re.findall(r"\*\*[^*\n]+\*\*", "**" + "".join(line.text for line in lines))) <= outline.most
+    outline.add(lines[0])
+    jobs = [node_job(chat(question), node, []) for node in (outline.lead, outline.points[0])]
+    lead, point = ("".join(line.text for line in each) for each in write(engine, jobs))
+    assert re.fullmatch(r"\D.+", lead)
+    assert re.fullmatch(r"(?s)\s+\S.*[^:]", point.rstrip())
+    assert "\n\n" not in point

@@ -1,30 +1,79 @@
+from dataclasses import replace
+
 import networkx as nx
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from skelter.routing.critical_path import slack
-from skelter.routing.placement import place
+from skelter.routing.difficulty import Pair
+from skelter.routing.load import Load
+from skelter.routing.placement import Router, Task
 
-DIAMOND = nx.DiGraph([("a", "b"), ("a", "c"), ("b", "d"), ("c", "d")])
-
-
-def test_the_shorter_branch_has_the_difference_as_slack():
-    assert slack(DIAMOND, {"a": 1, "b": 5, "c": 2, "d": 1}) == {"a": 0, "b": 0, "c": 3, "d": 0}
+LARGE = Load("large", floor=0.05, per_row=0.004, width=20)
+SMALL = Load("small", floor=0.01, per_row=0.001, width=20)
+BUSY = replace(LARGE, streams=40)
 
 
-@given(st.lists(st.floats(0.1, 9), min_size=6, max_size=6), st.sets(st.tuples(st.integers(0, 5), st.integers(0, 5))))
-def test_slack_is_what_the_longest_path_through_a_node_leaves(durations, pairs):
-    dag = nx.DiGraph([(a, b) for a, b in pairs if a < b])
-    dag.add_nodes_from(range(6))
-    paths = [[a] for a in dag] + [path for a in dag for path in nx.all_simple_paths(dag, a, set(dag))]
-    through = {node: max(sum(durations[n] for n in path) for path in paths if node in path) for node in dag}
-    expected = {node: max(through.values()) - length for node, length in through.items()}
-    assert slack(dag, dict(enumerate(durations))) == pytest.approx(expected, abs=1e-6)
+def dispatch(tokens, edges=(), fleet=(LARGE, SMALL), difficulty=0.2, floor=0.5, began=0.0, hard=()):
+    dag = nx.DiGraph(list(edges))
+    dag.add_nodes_from(tokens)
+    tasks = {node: Task(0, count, 1.0 if node in hard else difficulty) for node, count in tokens.items()}
+    ready = [node for node in tokens if not dag.in_degree(node)]
+    return {each.node: each for each in Router(Pair(), floor).dispatch(dag, tasks, ready, fleet, began)}
 
 
-@pytest.mark.parametrize(("difficulty", "small"), [(0.2, {"c"}), (0.6, set())])
-def test_only_an_easy_node_off_the_critical_path_goes_to_the_small_model(difficulty, small):
-    placed = place(DIAMOND, {"a": 0.1, "b": 0.9, "c": difficulty, "d": 0.1})
-    assert {node for node, placement in placed.items() if placement.model == "small"} == small
-    assert {node for node, placement in placed.items() if placement.critical} == {"a", "b", "d"}
+def replicas(*args, **options):
+    return {node: each.replica for node, each in dispatch(*args, **options).items()}
+
+
+def test_nodes_start_in_order_of_longest_remaining_path_and_carry_it_as_their_priority():
+    placed = dispatch({"long": 50, "short": 10, "head": 20, "tail": 60}, [("head", "tail")])
+    assert list(placed) == ["head", "long", "short"]
+    assert placed["head"].priority < placed["long"].priority < placed["short"].priority
+
+
+def test_an_older_graph_goes_first_unless_it_is_much_bigger():
+    later = dispatch({"a": 50}, began=3.0)["a"].priority
+    assert dispatch({"a": 50})["a"].priority < later < dispatch(dict.fromkeys("abcdefghij", 200))["a"].priority
+
+
+def test_the_critical_node_takes_the_faster_model_and_slack_buys_the_better_one():
+    assert replicas({"critical": 100, "spare": 10}) == {"critical": 1, "spare": 0}
+
+
+def test_when_one_node_gets_faster_the_next_becomes_critical():
+    assert replicas({"first": 100, "second": 90, "spare": 10}) == {"first": 1, "second": 1, "spare": 0}
+
+
+def test_slack_buys_nothing_from_a_saturated_large_model():
+    assert replicas({"critical": 100, "spare": 10}, fleet=(BUSY, SMALL), hard={"critical"})["spare"] == 1
+
+
+def test_a_long_queue_makes_the_small_model_the_slower():
+    assert replicas({"a": 100}, fleet=(LARGE, replace(SMALL, queue=(-1.0,) * 200))) == {"a": 0}
+
+
+@pytest.mark.parametrize(("difficulty", "floor"), [(0.6, 0.5), (0.0, 1.0), (1.0, 0.0)])
+def test_the_floor_holds_however_busy_the_large_model_is(difficulty, floor):
+    assert replicas({"a": 100}, fleet=(BUSY, SMALL), difficulty=difficulty, floor=floor) == {"a": 0}
+
+
+@pytest.mark.parametrize(("dependants", "replica"), [(1, 1), (4, 0)])
+def test_the_bar_rises_with_the_nodes_that_depend_on_it(dependants, replica):
+    users = [f"user{n}" for n in range(dependants)]
+    assert replicas({"a": 100, **dict.fromkeys(users, 10)}, [("a", user) for user in users]) == {"a": replica}
+
+
+@pytest.mark.parametrize(("large", "replica"), [(LARGE, 0), (BUSY, 1)])
+def test_on_shared_cores_a_node_rides_in_the_large_batch_until_that_is_full(large, replica):
+    assert replicas({"a": 100}, fleet=[replace(each, cores="here") for each in (large, SMALL)]) == {"a": replica}
+
+
+def test_nodes_spread_over_replicas():
+    assert sorted(replicas(dict.fromkeys("abc", 50), fleet=[LARGE] * 3).values()) == [0, 1, 2]
+
+
+def test_the_small_models_doubt_moves_the_chance_and_an_unknown_pair_gets_no_points():
+    pair = Pair(bias=0.0, doubt_weight=-3.0, doubts=(0.2, 0.4, 0.6, 0.8))
+    difficulty = pair.point_difficulty(0.3)
+    assert pair.chance(difficulty, 0.2) > pair.chance(difficulty, 0.5) == pytest.approx(0.5)
+    assert [pair.kept_share(difficulty, bar) for bar in (0.0, 0.5, 0.6, 1.0)] == [1, 0.5, 0.25, 0]
+    assert Pair().kept_share(Pair().point_difficulty(0.0), 0.0) == 0

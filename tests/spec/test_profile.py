@@ -6,7 +6,7 @@ import pytest
 
 from skelter.deployments.settings import Settings
 from skelter.spec import profile
-from skelter.spec.fitting import fit_choices
+from skelter.spec.fitting import fit_choices, fit_probe, separation
 from skelter.spec.profile import Profile, ProfileError
 
 VERSION_1 = Path(__file__).with_name("profile-v1.json")
@@ -19,8 +19,16 @@ def test_the_default_models_have_profiles():
     assert profile.short_name(settings.draft) in profile.find(settings.large).drafts
 
 
-def test_a_version_1_file_opens_whole():
-    assert json.loads(profile.read(VERSION_1).model_dump_json()) == json.loads(VERSION_1.read_text())
+def test_the_default_pair_has_its_gate_and_its_router_calibrated():
+    settings = Settings()
+    shipped = profile.find(settings.large)
+    assert set(shipped.probes) == {"split", "verdict", "builds"}
+    assert shipped.pairs[profile.short_name(settings.small)].whole < settings.quality
+
+
+@pytest.mark.parametrize("path", [VERSION_1, VERSION_1.with_name("profile-v2.json")])
+def test_a_file_of_each_released_version_opens_whole(path):
+    assert json.loads(profile.read(path).model_dump_json(exclude_unset=True)) == json.loads(path.read_text())
 
 
 def test_a_file_saved_on_windows_reads_the_same(tmp_path):
@@ -41,7 +49,7 @@ def test_the_users_own_profile_comes_before_the_one_that_ships(tmp_path, monkeyp
     ("old", "new", "cause"),
     [
         ("\n}", "", "EOF"),
-        ('"version": 1', '"version": 2', "version"),
+        ('"version": 1', '"version": 3', "version"),
         ('"state_layer": 2', '"state_layer": 9', "state_layer 9"),
         ("[3, 1]", "[3, 99]", "no head 99"),
         ("0.75", "NaN", "agreement"),
@@ -58,3 +66,16 @@ def test_fitting_recovers_the_weights_that_made_the_choices():
     features = rng.normal(size=(4000, 3, 2))
     chosen = (features @ [2.0, -1.0] + rng.gumbel(size=(4000, 3))).argmax(axis=1)
     assert fit_choices(features, chosen, prior=[0, 0]) == pytest.approx([2, -1], abs=0.12)
+
+
+def test_a_probe_is_kept_only_if_it_works_on_examples_that_it_was_not_fitted_on():
+    rng = np.random.default_rng(0)
+    labels, states = rng.random(120) < 0.4, rng.normal(size=(120, 400))
+    assert fit_probe(states[:100], labels[:100])[0] is None
+    states[labels, :20] += 2
+    probe, _ = fit_probe(states[:100], labels[:100])
+    assert list(states[100:] @ probe.weights + probe.bias >= 0.5) == list(labels[100:])
+
+
+def test_separation_is_the_area_under_the_roc_curve():
+    assert separation(np.array([3.0, 1.0, 1.0, 0.0]), np.array([True, True, False, False]))[0] == 3.5 / 4

@@ -1,0 +1,56 @@
+"""Makes a whole profile: for drafting, then the probes, then the pair."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from skelter.bench.pair import fit_pair, try_points, try_whole
+from skelter.bench.probes import Outlined, Splitting, fit_probes
+from skelter.bench.workload import BenchError, Conversation, read_lines, read_workload
+from skelter.engine.calibration import drafting_profile, record_chat
+from skelter.engine.config import EngineConfig
+from skelter.engine.loading import load_engine
+from skelter.engine.request import InvalidRequest, Message, Request
+from skelter.spec.profile import Profile, short_name
+from skelter.spec.replay import Transcript
+
+EXAMPLES = Path(__file__).with_name("examples")
+
+Report = Callable[[str], None]
+
+
+def make_profile(
+    large: EngineConfig, small: EngineConfig | None, file: Path | None, limit: int, report: Report
+) -> Profile:
+    conversations = read_workload(file or EXAMPLES / "requests.jsonl")[:limit]
+    profile = _for_drafting(large, conversations)
+    report(f"Layer {profile.state_layer} and {len(profile.induction_heads)} induction heads.")
+
+    engine = load_engine(replace(large, profile=profile))  # which now keeps the states of the best layer
+    outlined, pairs = list(read_lines(EXAMPLES / "outlines.jsonl", Outlined).values()), {}
+    probes = fit_probes(engine, [*read_lines(EXAMPLES / "splitting.jsonl", Splitting).values(), *outlined], report)
+    if small:
+        other = load_engine(small)
+        try:
+            points = [trial for each in outlined[:limit] for trial in try_points(engine, other, _chat(each.question))]
+            wholes = [try_whole(engine, other, _chat(each.turns[0]), each.max_tokens) for each in conversations]
+        except InvalidRequest as error:
+            points = []
+            report(f"The small model is left uncalibrated: {error}")
+        if points:
+            pairs[short_name(small.model)] = fit_pair(points, wholes, report)
+    return profile.model_copy(update={"probes": probes, "pairs": pairs})
+
+
+def _for_drafting(config: EngineConfig, conversations: Sequence[Conversation]) -> Profile:
+    engine, transcripts = load_engine(config), list[Transcript]()
+    for conversation in conversations:
+        try:
+            transcripts += record_chat(engine, conversation.turns, Request([], max_tokens=conversation.max_tokens))
+        except InvalidRequest as error:
+            raise BenchError(f"Request {conversation.id}: {error}") from None
+    return drafting_profile(engine, config, transcripts)
+
+
+def _chat(text: str) -> list[Message]:
+    return [{"role": "user", "content": text}]

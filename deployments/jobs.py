@@ -1,0 +1,39 @@
+"""Translates between a graph's jobs and an engine's requests."""
+
+from dataclasses import replace
+
+from skelter.engine.request import Delta, Request
+from skelter.graph.models import Job, Progress
+
+
+def to_request(job: Job, shared: Request) -> Request:
+    """`shared` has what all jobs of an answer have in common: sampling, speculation and the cache's salt."""
+    return replace(
+        shared,
+        prompt=job.messages,
+        opening=job.opening,
+        max_tokens=job.max_tokens,
+        temperature=0.0 if job.greedy else shared.temperature,
+        seed=None if shared.seed is None else shared.seed + (job.stream << 48),
+        stop=job.stop,
+        grammar=job.grammar,
+        priority=job.priority,
+        gate=job.gate,
+        by_line=job.by_line,
+    )
+
+
+def to_progress(delta: Delta) -> Progress:
+    counts = delta.counts
+    return Progress(
+        text=delta.text,
+        lines=delta.lines,
+        readings=delta.readings,
+        room=counts.room,
+        tokens=counts.tokens,
+        steps=counts.steps,
+        drafted=counts.drafted,
+        accepted=counts.accepted,
+        cut_off=delta.finish_reason == "length",
+        gated=delta.finish_reason == "gate",
+    )

@@ -1,0 +1,38 @@
+"""Cuts an answer into lines, each with how sure the model was of it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from skelter.engine.batch import Floats
+from skelter.engine.request import Line, Readings
+
+
+def log_total(logits: Floats) -> float:
+    """The logarithm of softmax's denominator."""
+    best = logits.max()
+    return float(best + np.log(np.exp(logits - best).sum()))
+
+
+class Lines:
+    """A line ends with the token that holds its newline, or with the answer."""
+
+    def __init__(self) -> None:
+        self._text, self._doubts = "", list[float]()
+        self._ended: list[tuple[str, list[float], int]] = []
+        self._place = 0
+
+    def chose(self, logits: Floats, place: int) -> None:
+        """The model chose a token from the logits of this place. Forced tokens say nothing about it."""
+        self._doubts.append(log_total(logits) - float(logits.max()))
+        self._place = place
+
+    def push(self, text: str, last: bool) -> None:
+        self._text += text
+        if "\n" in text or last:
+            self._ended.append((self._text, self._doubts, self._place))
+            self._text, self._doubts = "", []
+
+    def take(self, read: Callable[[int], Readings]) -> tuple[Line, ...]:
+        ended, self._ended = self._ended, []
+        return tuple(Line(text, len(doubts), sum(doubts), read(place)) for text, doubts, place in ended)

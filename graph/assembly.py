@@ -1,0 +1,56 @@
+"""Puts a planned answer's points after its lead, in reading order and within its budget of tokens."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+
+from skelter.graph.execution import Execution, Work
+from skelter.graph.models import Models
+from skelter.graph.planner import Outline
+from skelter.graph.prompts import SEPARATOR, heading
+from skelter.graph.sections import Said, allowance, endings
+
+_HEADING_TOKENS = 12  # typical
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    text: str
+    tokens: int
+    shortened: bool
+
+
+async def assemble(
+    run: Execution, outline: Outline, planner: "asyncio.Task[None]", models: Models, question: str
+) -> AsyncGenerator[Section]:
+    """What comes out depends on what was written and never on when, so a seed decides it."""
+    lead, said = run.work[outline.lead.id], Said(question)
+    said.news("", lead.text)
+    left, index, number = outline.budget - lead.progress.tokens, 1, 1
+    while index < len(run.work) or not planner.done():
+        if index == len(run.work) or (work := list(run.work.values())[index]).end is None:
+            await run.change()
+            continue
+        index, node = index + 1, work.node
+        start = heading(number, node.title) if node.heading else ""
+        versions = [SEPARATOR + (start + text).strip() for text in endings(work.text, work.progress.cut_off)]
+        if not versions or not (node.builds or said.news(node.title, work.text)):
+            continue
+        counts, limit = await models.count(versions), left
+        if counts[-1] > left // (outline.most + 3 - index):  # more than its share, were the outline as long as can be
+            limit = allowance(
+                left, [each.progress.tokens + _HEADING_TOKENS for each in await _rest(run, planner, index)]
+            )
+        fitting = [at for at, count in enumerate(counts) if count <= (limit if at else left)]
+        if fitting:
+            left, number = left - counts[fitting[-1]], number + 1
+            yield Section(versions[fitting[-1]], counts[fitting[-1]], fitting[-1] < len(versions) - 1)
+        else:
+            yield Section("", 0, shortened=True)
+    planner.result()
+
+
+async def _rest(run: Execution, planner: "asyncio.Task[None]", index: int) -> list[Work]:
+    while not planner.done() or any(work.end is None for work in run.work.values()):
+        await run.change()
+    return list(run.work.values())[index:]

@@ -1,0 +1,165 @@
+"""Runs a graph's nodes, each as soon as what it needs is written. Nodes may be added while others run."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncGenerator, Coroutine, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from skelter.graph.dag import Node, to_dag
+from skelter.graph.models import Job, Line, Message, Models, Progress, Refused, mean_doubt
+from skelter.graph.prompts import node_job
+from skelter.routing.load import Size
+from skelter.routing.placement import Placement, Router, Task
+
+logger = logging.getLogger(__name__)
+
+_CHARACTERS_A_TOKEN = 4
+
+
+@dataclass(slots=True)
+class Work:
+    node: Node
+    model: Size = "large"
+    reason: str = ""  # for the choice of model
+    placement: Placement | None = None
+    text: str = ""  # never takes back what it has held
+    progress: Progress = field(default_factory=Progress)
+    start: float | None = None
+    end: float | None = None
+
+
+class Execution:
+    def __init__(self, conversation: Sequence[Message], models: Models, router: Router, only: Size | None) -> None:
+        self._conversation, self._models, self._only = conversation, models, only
+        self._router = replace(router, floor=1.0) if only else router
+        self._began, self._zero = time.time(), time.monotonic()
+        self.work: dict[str, Work] = {}
+        self._tasks: list[asyncio.Task[None]] = []
+        self._news = asyncio.Event()
+        self._failure: Exception | None = None
+
+    def now(self) -> float:
+        return round(time.monotonic() - self._zero, 4)
+
+    def add(self, nodes: Sequence[Node]) -> None:
+        self.work |= {node.id: Work(node) for node in nodes}
+        self._start_ready()
+
+    def spawn(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run something alongside the nodes. Its failure is the answer's."""
+        task = asyncio.create_task(coroutine)
+        task.add_done_callback(self._finished)
+        self._tasks.append(task)
+        return task
+
+    def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    async def change(self) -> None:
+        """Wait for anything to happen. Raises the first failure."""
+        if not self._failure:
+            self._news.clear()
+            await self._news.wait()
+        if self._failure:
+            raise self._failure
+
+    async def follow(self, node: str) -> AsyncGenerator[str]:
+        work, sent = self.work[node], 0
+        while work.end is None or sent < len(work.text):
+            if text := work.text[sent:]:
+                sent += len(text)
+                yield text
+            else:
+                await self.change()
+
+    async def rehearse(self, nodes: Sequence[Node]) -> None:
+        """Place every node as if it were ready now, and run none."""
+        self.work = {node.id: Work(node) for node in nodes}
+        await self._place(list(self.work))
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and isinstance(error := task.exception(), Exception):
+            self._failure = self._failure or error
+        self._news.set()
+
+    def _start_ready(self) -> None:
+        ready = [
+            node
+            for node, work in self.work.items()
+            if work.start is None and all(self.work[need].end is not None for need in work.node.needs)
+        ]
+        for node in ready:
+            self.work[node].start = self.now()
+        if ready:
+            self.spawn(self._dispatch(ready))
+
+    async def _dispatch(self, ready: list[str]) -> None:
+        for work in await self._place(ready):
+            self.spawn(self._write(work))
+
+    async def _place(self, ready: list[str]) -> list[Work]:
+        """In the order in which to start them."""
+        if all(self.work[node].node.urgent and self.work[node].node.difficulty == 1 for node in ready):
+            placed = [self.work[node] for node in ready]  # with nothing to choose, there is no need to ask for loads
+            for work in placed:
+                work.reason = "no small model meets its bar"
+        else:
+            fleet, placed = await self._models.fleet(), []
+            dag = to_dag([work.node for work in self.work.values()])
+            tasks = {node: self._task(work) for node, work in self.work.items()}
+            for placement in self._router.dispatch(dag, tasks, ready, fleet, self._began):
+                placed.append(work := self.work[placement.node])
+                work.placement, work.model, work.reason = placement, fleet[placement.replica].size, placement.reason
+        for work in placed if self._only else ():
+            work.model, work.reason = self._only or "large", "the request named its model"
+        return placed
+
+    def _task(self, work: Work) -> Task:
+        node, left = work.node, None
+        if work.end is not None:
+            left = 0.0
+        elif work.placement and work.start is not None:
+            left = max(0.0, work.start + work.placement.seconds - self.now())
+        prompt = len(node.task + node.heading) // _CHARACTERS_A_TOKEN
+        prompt += sum(self.work[need].node.expected for need in node.needs if not self.work[need].node.urgent)
+        return Task(prompt, min(node.expected, node.limit or node.expected), node.difficulty, left)
+
+    async def _write(self, work: Work) -> None:
+        node, needed = work.node, [self.work[need] for need in work.node.needs]
+        job = node_job(self._conversation, node, [need.node.heading + need.text for need in needed])
+        priority = work.placement.priority if work.placement and not node.urgent else None
+        job = replace(job, priority=priority, stream=list(self.work).index(node.id))
+        if self._only or work.model == "large" or not await self._try_small(work, job):
+            try:
+                async with aclosing(self._models.write(work.model, job)) as stream:
+                    async for work.progress in stream:
+                        work.text += work.progress.text
+                        self._news.set()
+            except Refused:
+                if node.task or node.urgent:
+                    raise  # otherwise it is a planned point, and those that it draws on have filled the context
+        work.end = self.now()
+        self._start_ready()
+
+    async def _try_small(self, work: Work, job: Job) -> bool:
+        """Nobody sees the small model's text until all of it has cleared the bar."""
+        assert work.placement
+        lines: list[Line] = []
+        try:
+            async with aclosing(self._models.write("small", replace(job, by_line=True, gate=None))) as stream:
+                async for progress in stream:
+                    lines += progress.lines
+        except Exception as error:
+            logger.warning("The small model failed (%s), so the large one takes its node.", type(error).__name__)
+            work.model, work.reason = "large", "the small model failed"
+            return False
+        text = "".join(line.text for line in lines)
+        if not text.strip() or not self._router.pair.keeps(work.node.difficulty, mean_doubt(lines), work.placement.bar):
+            work.model, work.reason = "large", "the small model's text was doubtful, and is redone"
+            return False
+        work.text, work.progress = text, progress
+        return True

@@ -1,0 +1,68 @@
+"""Whether to split an answer. Rules settle what they can; a probe on the large model's prompt settles the rest."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from skelter.graph.dag import Node
+from skelter.graph.models import Message
+
+Mode = Literal["auto", "large", "small", "graph"]
+
+THRESHOLD = 0.6  # of the `split` probe. A wrong split costs quality, and a missed one only time
+FEWEST_TOKENS = {"auto": 200, "graph": 100}
+
+_LONGEST = 6000  # characters of conversation. Every node reads them in every step, which eats the gain
+_COUNT = r"(\d+|one|two|three|four|five|six|seven|eight|nine|ten|twelve|twenty|fifty|hundred|single|few)"
+_FORM = re.compile(
+    rf"```|\b{_COUNT}[ -](\w+ )?(word|sentence|paragraph|line|character|bullet|point|item|page)s?\b"
+    rf"|\b(list|give|name|suggest|top|exactly)( me| us| the)? {_COUNT}\b"
+    r"|\b(json|yaml|xml|csv|html|latex|markdown|plain text|prose|bullet(s|ed)?|briefly|concise(ly)?)\b"
+    r"|\b(as|in|into) an? (\w+ )?(table|paragraph|sentence)\b",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """What a request asks for, apart from sampling."""
+
+    conversation: Sequence[Message]
+    mode: Mode = "auto"
+    nodes: Sequence[Node] = ()  # the caller's own graph
+    max_tokens: int | None = None
+    stop: tuple[str, ...] = ()
+    predicted: bool = False
+
+
+def rule_out(ask: Ask) -> str | None:
+    """Why the answer must be direct, if that is plain without a model."""
+    if ask.mode == "large" or ask.mode == "small":
+        return f"the request asked for the {ask.mode} model"
+    if ask.max_tokens and ask.max_tokens < FEWEST_TOKENS[ask.mode]:
+        return "max_tokens is too small to share among points"
+    if ask.mode == "graph":
+        return None
+    if ask.stop or ask.predicted:
+        return "a stop string or a prediction implies a form of answer"
+    if ask.conversation[-1]["role"] != "user":
+        return "the last message is not the user's"
+    if sum(len(message["content"]) for message in ask.conversation) > _LONGEST:
+        return "the conversation is too long to gain from a split"
+    if any(_FORM.search(message["content"]) for message in ask.conversation if message["role"] != "assistant"):
+        return "the conversation holds code, or asks for a format or a length"
+    return None
+
+
+def judge(mode: Mode, readings: Mapping[str, float], room: int) -> tuple[bool, str]:
+    """Whether to split what no rule has ruled out, and why."""
+    if mode == "auto" and "split" not in readings:
+        return False, "the large model's profile has no gate; `skelter calibrate` fits one"
+    if mode == "auto" and readings["split"] < THRESHOLD:
+        return False, f"it does not call for separate points (gate {readings['split']:.2f})"
+    if room < FEWEST_TOKENS[mode]:
+        return False, "the context has too little room to share among points"
+    if mode == "graph":
+        return True, "the request asked for a graph"
+    return True, f"it calls for separate points (gate {readings['split']:.2f})"

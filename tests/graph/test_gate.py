@@ -1,0 +1,46 @@
+from dataclasses import replace
+
+import pytest
+
+from skelter.graph.gate import Ask, judge, rule_out
+from support import OPEN_QUESTION, chat
+
+OPEN = Ask(chat(OPEN_QUESTION))
+EARLIER = [*chat("From now on, answer in two sentences."), {"role": "assistant", "content": "I will."}]
+
+
+def test_no_rule_stands_in_the_way_of_an_open_question():
+    assert rule_out(OPEN) is None
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"max_tokens": 150},
+        {"stop": ("END",)},
+        {"predicted": True},
+        {"conversation": [*EARLIER, *chat(OPEN_QUESTION)]},
+        {"conversation": [*chat(OPEN_QUESTION), {"role": "assistant", "content": "Well,"}]},
+        *(
+            {"conversation": chat(f"{OPEN_QUESTION} {form}")}
+            for form in ("Use under 50 words.", "Give me three.", "As a table.", "In JSON.", "```x```", "And? " * 2000)
+        ),
+    ],
+)
+def test_a_form_or_a_length_rules_a_split_out_unless_a_graph_is_asked_for(change):
+    assert rule_out(replace(OPEN, **change))
+    assert rule_out(replace(OPEN, **change, mode="graph")) is None
+
+
+@pytest.mark.parametrize(
+    ("mode", "readings", "room", "split"),
+    [
+        ("auto", {"split": 0.9}, 999, True),
+        ("auto", {"split": 0.5}, 999, False),
+        ("auto", {}, 999, False),
+        ("graph", {}, 999, True),
+        ("graph", {}, 3, False),
+    ],
+)
+def test_auto_splits_only_on_the_probes_word_and_nothing_splits_without_room(mode, readings, room, split):
+    assert judge(mode, readings, room)[0] == split
