@@ -78,7 +78,7 @@ def compare(machines: Sequence[Machine], router: Router, arrivals: Arrivals) -> 
 
     def matched(make: Callable[[float], Dispatch], guess: float) -> Outcome:
         low, high, tried = 0.0, 1.0, []
-        for _ in range(9):
+        for _ in range(14):
             tried.append(Simulation(machines, router.pair, make(guess), ordered=False).run(arrivals))
             if abs(tried[-1].large_share - ours.large_share) < 0.01:
                 break

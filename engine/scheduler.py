@@ -9,7 +9,7 @@ MAX_RUNNING = 64
 _SMALLEST_CHUNK = 16  # of a prompt, however steep the step cost
 _BRISK = 3.0  # how much a prompt may lengthen the step of those who are writing
 _FEWEST_NODES = 10  # so that a planned answer's nodes always run together
-_FULL = 1.5  # a step this many times its floor has no idle arithmetic left
+_FULL = 2.0  # a step this many times its floor has next to no idle arithmetic left
 
 
 def brisk_chunk(cost: StepCost) -> int:
@@ -17,7 +17,7 @@ def brisk_chunk(cost: StepCost) -> int:
 
 
 def node_width(cost: StepCost) -> int:
-    """How many nodes to run at once. More would slow the urgent ones, and add next to nothing to the total."""
+    """How many nodes to run at once. More would slow the urgent ones, and add little to the total."""
     return min(MAX_RUNNING, max(_FEWEST_NODES, cost.rows_within(_FULL)))
 
 

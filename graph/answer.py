@@ -9,9 +9,9 @@ from typing import Any, Literal
 from skelter.graph.assembly import assemble
 from skelter.graph.dag import InvalidGraph, Node, to_dag
 from skelter.graph.execution import Execution
-from skelter.graph.gate import THRESHOLD, Ask, judge, rule_out
+from skelter.graph.gate import Ask, judge, rule_out, threshold, wants_verdict
 from skelter.graph.models import Job, Models, Progress, Refused
-from skelter.graph.planner import FEWEST_POINTS, YES, Outline
+from skelter.graph.planner import FEWEST_POINTS, Outline
 from skelter.graph.prompts import SEPARATOR
 from skelter.graph.trace import describe
 from skelter.routing.load import Size
@@ -74,8 +74,7 @@ class Answer:
 
     async def _gated(self) -> AsyncGenerator[str]:
         """Start a direct answer. If the gate opens, it stops before its first token and is planned instead."""
-        gate = None if self._reason else THRESHOLD if self._ask.mode == "auto" else -inf
-        self._run.add([node := self._direct_node(gate)])
+        node = self._direct_node(None if self._reason else threshold(self._ask))
         async for text in self._live(node):
             yield text
         work = self._run.work[node.id]
@@ -100,12 +99,12 @@ class Answer:
             yield text
 
     def _decide(self, glance: Progress) -> Outline | None:
-        split, self._reason = judge(self._ask.mode, glance.readings, glance.room)
+        split, self._reason = judge(self._ask, glance.readings, glance.room)
         if not split:
             return None
         self.route = "graph"
         budget = min(glance.room, self._ask.max_tokens or glance.room)
-        return Outline(budget, glance.readings.get("verdict", 0.0) >= YES, self._router.pair)
+        return Outline(budget, wants_verdict(glance.readings), self._router.pair)
 
     async def _outline(self, outline: Outline, start: Callable[[Sequence[Node]], None]) -> None:
         with suppress(Refused):  # then there are no points, and the answer goes on from its lead

@@ -39,7 +39,7 @@ class Execution:
         self.work: dict[str, Work] = {}
         self._tasks: list[asyncio.Task[None]] = []
         self._news = asyncio.Event()
-        self._failure: Exception | None = None
+        self._failure: BaseException | None = None
 
     def now(self) -> float:
         return round(time.monotonic() - self._zero, 4)
@@ -82,8 +82,8 @@ class Execution:
         await self._place(list(self.work))
 
     def _finished(self, task: asyncio.Task[None]) -> None:
-        if not task.cancelled() and isinstance(error := task.exception(), Exception):
-            self._failure = self._failure or error
+        error = RuntimeError("a node was cancelled") if task.cancelled() else task.exception()
+        self._failure = self._failure or error
         self._news.set()
 
     def _start_ready(self) -> None:

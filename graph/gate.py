@@ -3,22 +3,26 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Literal
 
 from skelter.graph.dag import Node
 from skelter.graph.models import Message
+from skelter.graph.planner import YES
+from skelter.graph.sections import sentences
 
 Mode = Literal["auto", "large", "small", "graph"]
 
-THRESHOLD = 0.6  # of the `split` probe. A wrong split costs quality, and a missed one only time
-FEWEST_TOKENS = {"auto": 200, "graph": 100}
+_THRESHOLD = 0.6  # of the `split` probe. A wrong split costs quality, and a missed one only time
+_PER_PART = 0.1
+_FEWEST_TOKENS = {"auto": 400, "graph": 100}
 
 _LONGEST = 6000  # characters of conversation. Every node reads them in every step, which eats the gain
 _COUNT = r"(\d+|one|two|three|four|five|six|seven|eight|nine|ten|twelve|twenty|fifty|hundred|single|few)"
 _FORM = re.compile(
     rf"```|\b{_COUNT}[ -](\w+ )?(word|sentence|paragraph|line|character|bullet|point|item|page)s?\b"
     rf"|\b(list|give|name|suggest|top|exactly)( me| us| the)? {_COUNT}\b"
-    r"|\b(json|yaml|xml|csv|html|latex|markdown|plain text|prose|bullet(s|ed)?|briefly|concise(ly)?)\b"
+    r"|\b(json|yaml|xml|csv|html|latex|markdown|plain text|prose|bullet(s|ed)?|briefly|concise(ly)?|tl;?dr)\b"
     r"|\b(as|in|into) an? (\w+ )?(table|paragraph|sentence)\b",
     re.IGNORECASE,
 )
@@ -40,7 +44,7 @@ def rule_out(ask: Ask) -> str | None:
     """Why the answer must be direct, if that is plain without a model."""
     if ask.mode == "large" or ask.mode == "small":
         return f"the request asked for the {ask.mode} model"
-    if ask.max_tokens and ask.max_tokens < FEWEST_TOKENS[ask.mode]:
+    if ask.max_tokens and ask.max_tokens < _FEWEST_TOKENS[ask.mode]:
         return "max_tokens is too small to share among points"
     if ask.mode == "graph":
         return None
@@ -55,13 +59,28 @@ def rule_out(ask: Ask) -> str | None:
     return None
 
 
-def judge(mode: Mode, readings: Mapping[str, float], room: int) -> tuple[bool, str]:
+def threshold(ask: Ask) -> float:
+    """The reading of the `split` probe at which to split. An outline often misses one part of a question with many."""
+    if ask.mode == "graph":
+        return -inf
+    parts = len(sentences(ask.conversation[-1]["content"].strip()))
+    return _THRESHOLD + _PER_PART * min(2, max(0, parts - 2))
+
+
+def wants_verdict(readings: Mapping[str, float]) -> bool:
+    return readings.get("verdict", 0.0) >= YES
+
+
+def judge(ask: Ask, readings: Mapping[str, float], room: int) -> tuple[bool, str]:
     """Whether to split what no rule has ruled out, and why."""
+    mode = ask.mode
     if mode == "auto" and "split" not in readings:
         return False, "the large model's profile has no gate; `skelter calibrate` fits one"
-    if mode == "auto" and readings["split"] < THRESHOLD:
+    if mode == "auto" and readings["split"] < threshold(ask):
         return False, f"it does not call for separate points (gate {readings['split']:.2f})"
-    if room < FEWEST_TOKENS[mode]:
+    if mode == "auto" and wants_verdict(readings):
+        return False, "it asks for a verdict, which would have to read every point and so undo the gain"
+    if room < _FEWEST_TOKENS[mode]:
         return False, "the context has too little room to share among points"
     if mode == "graph":
         return True, "the request asked for a graph"

@@ -67,10 +67,9 @@ class Router:
         if not kept or all(load.size == "large" for load in fleet):
             return large, on_large, "no small model meets its bar"
         on_small, small = soonest(fleet, "small", task, priority)
-        if fleet[small].shares_cores_with(fleet[large]):
-            if not fleet[large].saturated or fleet[small].per_row > kept * fleet[large].per_row:
-                return large, on_large, "on shared cores it costs less in the large model's batch"
-            on_small *= 2  # it gets half of their time
+        # Once it is saturated, the step costs show what sharing does, as they follow real steps.
+        if fleet[small].shares_cores_with(fleet[large]) and not fleet[large].saturated:
+            return large, on_large, "on shared cores it rides in the large model's batch"
         if spare and not fleet[large].saturated:
             return large, on_large, "its slack buys the large model"
         on_small += (1 - kept) * on_large

@@ -37,10 +37,16 @@ def test_a_form_or_a_length_rules_a_split_out_unless_a_graph_is_asked_for(change
     [
         ("auto", {"split": 0.9}, 999, True),
         ("auto", {"split": 0.5}, 999, False),
+        ("auto", {"split": 0.9, "verdict": 0.8}, 999, False),
         ("auto", {}, 999, False),
         ("graph", {}, 999, True),
         ("graph", {}, 3, False),
     ],
 )
 def test_auto_splits_only_on_the_probes_word_and_nothing_splits_without_room(mode, readings, room, split):
-    assert judge(mode, readings, room)[0] == split
+    assert judge(replace(OPEN, mode=mode), readings, room)[0] == split
+
+
+def test_a_question_of_many_parts_needs_a_surer_probe():
+    many = Ask(chat("What is it? Why does it matter? Who gains? What next?"))
+    assert [judge(ask, {"split": 0.7}, 999)[0] for ask in (OPEN, many)] == [True, False]
