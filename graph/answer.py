@@ -46,7 +46,7 @@ class Answer:
         if not self._ask.nodes:  # the model is asked even if a rule has decided, as it may refuse the prompt
             model: Size = "small" if self._ask.mode == "small" else "large"
             (glance,) = [each async for each in self._models.write(model, Job([*self._ask.conversation], gate=-inf))]
-            if not self._reason and (outline := self._decide(glance)):
+            if not self._reason and (outline := await self._decide(glance)):
                 await self._outline(outline, lambda nodes: None)
                 if len(outline.points) >= FEWEST_POINTS:
                     nodes = [outline.lead, *outline.points, *outline.closing()]
@@ -80,7 +80,7 @@ class Answer:
         work = self._run.work[node.id]
         if not self._reason and work.model == "small":
             self._reason = "the small model keeps the quality floor"
-        outline = None if self._reason else self._decide(work.progress)
+        outline = None if self._reason else await self._decide(work.progress)
         if not work.progress.gated:
             return
         del self._run.work[node.id]
@@ -98,8 +98,9 @@ class Answer:
         async for text in self._live(self._direct_node()):
             yield text
 
-    def _decide(self, glance: Progress) -> Outline | None:
-        split, self._reason = judge(self._ask, glance.readings, glance.room)
+    async def _decide(self, glance: Progress) -> Outline | None:
+        large = (await self._models.fleet())[0] if glance.gated else None
+        split, self._reason = judge(self._ask, glance.readings, glance.room, large)
         if not split:
             return None
         self.route = "graph"

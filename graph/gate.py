@@ -8,8 +8,9 @@ from typing import Literal
 
 from skelter.graph.dag import Node
 from skelter.graph.models import Message
-from skelter.graph.planner import YES
+from skelter.graph.planner import MOST_POINTS, YES
 from skelter.graph.sections import sentences
+from skelter.routing.load import Load
 
 Mode = Literal["auto", "large", "small", "graph"]
 
@@ -71,8 +72,8 @@ def wants_verdict(readings: Mapping[str, float]) -> bool:
     return readings.get("verdict", 0.0) >= YES
 
 
-def judge(ask: Ask, readings: Mapping[str, float], room: int) -> tuple[bool, str]:
-    """Whether to split what no rule has ruled out, and why."""
+def judge(ask: Ask, readings: Mapping[str, float], room: int, large: Load | None) -> tuple[bool, str]:
+    """Whether to split what no rule has ruled out, and why. The load matters only once the probe says yes."""
     mode = ask.mode
     if mode == "auto" and "split" not in readings:
         return False, "the large model's profile has no gate; `skelter calibrate` fits one"
@@ -80,6 +81,8 @@ def judge(ask: Ask, readings: Mapping[str, float], room: int) -> tuple[bool, str
         return False, f"it does not call for separate points (gate {readings['split']:.2f})"
     if mode == "auto" and wants_verdict(readings):
         return False, "it asks for a verdict, which would have to read every point and so undo the gain"
+    if mode == "auto" and large and large.sequences and not large.has_room_for(MOST_POINTS // 2):
+        return False, "the large model is too busy for a split to gain anything"
     if room < _FEWEST_TOKENS[mode]:
         return False, "the context has too little room to share among points"
     if mode == "graph":

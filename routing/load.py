@@ -26,7 +26,10 @@ class Load:
     @property
     def saturated(self) -> bool:
         """Whether one more sequence lengthens the step. Until then it rides on weights that are read anyway."""
-        return (self.sequences + 1) * self.per_row > self.floor
+        return not self.has_room_for(1)
+
+    def has_room_for(self, more: int) -> bool:
+        return (self.sequences + more) * self.per_row <= self.floor
 
     def shares_cores_with(self, other: "Load") -> bool:
         return self.cores is not None and self.cores == other.cores

@@ -36,9 +36,7 @@ class Scripted:
         self.jobs, self.running = {}, 0
 
     async def fleet(self):
-        return [Load("large", 0.05, 0.004, 20, streams=50), Load("small", 0.01, 0.001, 20)][
-            : 1 + bool(self.scripts["small"])
-        ]
+        return [Load("large", 0.05, 0.004, 20), Load("small", 0.01, 0.001, 20)][: 1 + bool(self.scripts["small"])]
 
     async def count(self, texts):
         return [len(text.split()) for text in texts]
