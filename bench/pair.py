@@ -26,7 +26,6 @@ _SURE = 2.0  # standard errors
 
 @dataclass(frozen=True, slots=True)
 class Trial:
-    job: Job
     text: str  # the small model's
     plan_doubt: float
     doubt: float
@@ -47,7 +46,7 @@ def write(engine: Engine, jobs: Sequence[Job]) -> list[list[Line]]:
 def _trials(large: Engine, small: Engine, jobs: Sequence[Job], plan_doubts: Sequence[float]) -> Iterator[Trial]:
     for job, plan_doubt, lines in zip(jobs, plan_doubts, write(small, jobs), strict=True):
         text = "".join(line.text for line in lines)
-        yield Trial(job, text, plan_doubt, mean_doubt(lines), regret(large, job.messages, job.opening, text))
+        yield Trial(text, plan_doubt, mean_doubt(lines), regret(large, job.messages, job.opening, text))
 
 
 def try_points(large: Engine, small: Engine, conversation: list[Message]) -> list[Trial]:

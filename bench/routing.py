@@ -20,6 +20,7 @@ from skelter.bench.simulation import Dispatch, Graph, Machine, Outcome, Simulati
 from skelter.deployments.resources import calibrated_pair, engine_configs, local_gpus
 from skelter.deployments.settings import Settings
 from skelter.engine.loading import load_engine
+from skelter.graph.dag import Node, to_dag
 from skelter.routing.difficulty import Pair
 from skelter.routing.load import Load
 from skelter.routing.placement import Placement, Router, Task
@@ -46,9 +47,7 @@ def random_graph(chance: random.Random, pair: Pair) -> Graph:
 def recorded_graph(traces: Sequence[Sequence[Mapping[str, Any]]], chance: random.Random, pair: Pair) -> Graph:
     """From one of these traces. The router is told only the mean length."""
     nodes = chance.choice(traces)
-    dag: nx.DiGraph[str] = nx.DiGraph()
-    dag.add_nodes_from(node["id"] for node in nodes)
-    dag.add_edges_from((need, node["id"]) for node in nodes for need in node["needs"])
+    dag = to_dag([Node(node["id"], needs=tuple(node["needs"])) for node in nodes])
     tokens = {node["id"]: max(1, node["tokens"]) for node in nodes}
     expected = {node["id"]: Task(_PROMPT, round(fmean(tokens.values())), node["difficulty"]) for node in nodes}
     return Graph(dag, expected, tokens, {node: chance.choice(pair.doubts) for node in dag})

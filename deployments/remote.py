@@ -37,7 +37,7 @@ class Replica:
 
     async def load(self, patience: float | None = None) -> Load | None:
         """None if it has not answered of late. It is then left alone for a while."""
-        if time.monotonic() - self._heard > _FRESH or not (self._load or patience):
+        if time.monotonic() - self._heard > _FRESH:
             try:
                 self.hear(await asyncio.wait_for(self._ask_load.remote(), patience))
             except Exception:

@@ -99,7 +99,7 @@ class Answer:
             yield text
 
     async def _decide(self, glance: Progress) -> Outline | None:
-        large = (await self._models.fleet())[0] if glance.gated else None
+        large = (await self._models.fleet())[0] if glance.gated and self._ask.mode == "auto" else None
         split, self._reason = judge(self._ask, glance.readings, glance.room, large)
         if not split:
             return None

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 _CLOSERS = r"[\"'\u201d\u2019)*]*"
 _WIDE_STOPS = r"\u3002\uff01\uff1f"
-_STOP = rf"(?<!\b[A-Z])(?<!\b[A-Z][a-z])(?<!\d)[.!?]+{_CLOSERS}(?=\s+[^a-z\s]|\s*$)"
+_STOP = rf"(?<!\b[A-Z])(?<!\b[A-Z][a-z])(?<!\d)[.!?]++{_CLOSERS}(?=\s+[^a-z\s]|\s*$)"
 _SENTENCE = re.compile(rf".*?(?:{_STOP}|[{_WIDE_STOPS}]+|\Z)", re.DOTALL)
 _ENDED = re.compile(rf"[.!?{_WIDE_STOPS}]{_CLOSERS}$")
 
