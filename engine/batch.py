@@ -27,6 +27,8 @@ class Span:
     pages: Sequence[int]
     outputs: int = 0  # how many of the last tokens need logits
     parents: Sequence[int] = ()
+    temperature: float = 0.0  # with the seed, for a device that samples in the same pass
+    seed: int = 0
 
 
 class Batch(NamedTuple):
@@ -40,6 +42,8 @@ class Batch(NamedTuple):
     bounds: Ints  # [spans + 1] span s owns rows bounds[s]:bounds[s + 1]
     outputs: Ints  # [spans]
     pages: Ints  # [spans, most pages]
+    temperatures: NDArray[np.float64]  # [spans]
+    seeds: Ints  # [spans]
 
     @property
     def output_rows(self) -> Ints:
@@ -55,6 +59,17 @@ def slots_of(pages: Sequence[int] | Ints, places: Ints) -> Ints:
     return np.asarray(pages, np.int64)[places // PAGE] * PAGE + places % PAGE
 
 
+def _other_branches(parents: Sequence[int]) -> NDArray[np.bool_]:
+    """[nodes, nodes] true where the node that many places back is no ancestor."""
+    ancestors: list[int] = []  # a bit for each, and for the node itself
+    for node, parent in enumerate(parents):
+        ancestors.append(1 | (ancestors[parent] << node - parent if parent >= 0 else 0))
+    size = len(parents) // 8 + 1
+    packed = b"".join(((2 << node) - 1 - bits).to_bytes(size, "little") for node, bits in enumerate(ancestors))
+    rows = np.frombuffer(packed, np.uint8).reshape(-1, size)
+    return np.unpackbits(rows, axis=1, count=len(parents), bitorder="little").view(np.bool_)
+
+
 def pack(spans: Sequence[Span]) -> Batch:
     bounds = [0, *accumulate(len(span.tokens) for span in spans)]
     places = [np.arange(span.start, span.start + len(span.tokens)) for span in spans]
@@ -62,14 +77,9 @@ def pack(spans: Sequence[Span]) -> Batch:
     pages = np.zeros((len(spans), max(len(span.pages) for span in spans)), np.int64)
     for index, span in enumerate(spans):
         pages[index, : len(span.pages)] = span.pages
-        nodes = len(span.parents)
-        for node in range(max(0, nodes - len(span.tokens)), nodes):
-            row = blind[bounds[index + 1] - nodes + node]
-            row[: node + 1] = True
-            ancestor = node
-            while ancestor >= 0:
-                row[node - ancestor] = False
-                ancestor = span.parents[ancestor]
+        if nodes := min(len(span.parents), len(span.tokens)):
+            end = bounds[index + 1]
+            blind[end - nodes : end, : len(span.parents)] = _other_branches(span.parents)[-nodes:]
     flat_places = np.concatenate(places)
     return Batch(
         tokens=np.fromiter(chain.from_iterable(span.tokens for span in spans), np.int64),
@@ -80,4 +90,6 @@ def pack(spans: Sequence[Span]) -> Batch:
         bounds=np.array(bounds, np.int64),
         outputs=np.array([span.outputs for span in spans], np.int64),
         pages=pages,
+        temperatures=np.array([span.temperature for span in spans], np.float64),
+        seeds=np.array([span.seed for span in spans], np.uint64).view(np.int64),
     )

@@ -10,8 +10,9 @@ from skelter.engine.backend import MAX_ROWS, Output
 from skelter.engine.batch import Floats, Ints, Span, pack
 from skelter.engine.config import EngineConfig
 from skelter.engine.engine import Engine
-from skelter.engine.model import Model, unit
+from skelter.engine.model import Model
 from skelter.engine.request import Message, Request
+from skelter.engine.stepper import unit
 from skelter.spec import fitting
 from skelter.spec.lookup import candidates, common_length, match_lengths
 from skelter.spec.profile import CopyFit, Profile, short_name

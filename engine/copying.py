@@ -61,6 +61,8 @@ class Copier:
     def _ranker(self, sequence: Sequence, ranking: Ranking) -> Ranker:
         context = sequence.context
         if ranking == "hidden":
+            if sequence.last_row is not None and (known := self._model.stepper.cosines(sequence.last_row)) is not None:
+                return lambda positions: known[positions - 1]
             return by_hidden_state(partial(self._model.states, context), sequence.length - 1)
         if ranking == "attention" and sequence.last_row is not None:
             rows = self._model.backend.attention

@@ -1,6 +1,7 @@
 """Runs a small model over the nodes of draft trees."""
 
 from dataclasses import dataclass, field
+from math import isfinite
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from skelter.engine.backend import MAX_ROWS
 from skelter.engine.batch import Span
 from skelter.engine.model import Model
 from skelter.engine.sequence import Sequence
-from skelter.spec.growth import branch, hopes
+from skelter.spec.growth import NEGLIGIBLE, branch, hopes
 from skelter.spec.profile import DraftFit
 from skelter.spec.tree import ROOT, Tree
 
@@ -86,9 +87,13 @@ class DraftModel:
             sequence, tree = growing.sequence, growing.tree
             assert sequence.draft_context
             sequence.draft_context.length = sequence.length
-            for node, row in zip(nodes, logits[:, : self._vocabulary], strict=True):
-                scores = sequence.sampler.scores(row, sequence.position + len(tree.path(node)))
-                branch(tree, node, scores, self.fit, sequence.habits.trust)
+            for node, row in zip(nodes, logits, strict=True):
+                position, margin = sequence.position + len(tree.path(node)), NEGLIGIBLE / self.fit.sharpness
+                scores = sequence.sampler.contenders(row, position, margin, tree.children(node))
+                usable = {
+                    token: score for token, score in scores.items() if token < self._vocabulary and isfinite(score)
+                }
+                branch(tree, node, usable, self.fit, sequence.habits.trust)
 
     def seconds_for_pass(self, work: Pass) -> float:
         rows, context = sum(len(nodes) for _, nodes in work), sum(growing.sequence.length for growing, _ in work)
@@ -109,7 +114,9 @@ class DraftModel:
         guesses = [min(tree.tokens[node], self._vocabulary - 1) for node in nodes if node != ROOT]
         tokens = self._known(sequence, context.length, sequence.length) + guesses
         parents = [index[tree.parents[node]] for node in index if node != ROOT]
-        return Span(tokens, start, context.pages, len(nodes), parents)
+        return Span(
+            tokens, start, context.pages, len(nodes), parents, sequence.sampler.temperature, sequence.sampler.seed
+        )
 
     def _known(self, sequence: Sequence, start: int, end: int) -> list[int]:
         tokens: list[int] = np.minimum(sequence.buffer[start:end], self._vocabulary - 1).tolist()

@@ -8,11 +8,12 @@ from math import inf
 from operator import attrgetter
 
 from skelter.engine.backend import MAX_ROWS
-from skelter.engine.batch import Floats, Span
+from skelter.engine.batch import Span
 from skelter.engine.drafting import NO_DRAFT, Draft, Drafter, learn
 from skelter.engine.grammar import Grammars
 from skelter.engine.model import Model
 from skelter.engine.request import Delta, InvalidRequest, Refusal, Request
+from skelter.engine.sampling import Logits
 from skelter.engine.scheduler import MAX_RUNNING, brisk_chunk, node_width, on_turn, schedule
 from skelter.engine.sequence import Sequence
 from skelter.engine.text import Codec
@@ -91,6 +92,8 @@ class Engine:
         results: dict[Sequence, Delta | Exception] = {}
         written = sum(sequence.length for sequence in work)
         row = 0
+        for sequence in self.running:
+            sequence.last_row = None
         for (sequence, share), span, logits in zip(work.items(), spans, self.model.forward(spans), strict=True):
             sequence.context.length += share
             sequence.last_row = row + share - 1
@@ -166,12 +169,12 @@ class Engine:
 
     @staticmethod
     def _span(sequence: Sequence, share: int, draft: Draft) -> Span:
-        context, tree = sequence.context, draft.tree
+        context, tree, sampler = sequence.context, draft.tree, sequence.sampler
         tokens = sequence.buffer[context.length : context.length + share].tolist() + tree.tokens
         outputs = 1 + len(tree) if share == sequence.pending else 0
-        return Span(tokens, context.length, context.pages, outputs, tree.parents)
+        return Span(tokens, context.length, context.pages, outputs, tree.parents, sampler.temperature, sampler.seed)
 
-    def _advance(self, sequence: Sequence, draft: Draft, logits: Floats) -> Delta:
+    def _advance(self, sequence: Sequence, draft: Draft, logits: list[Logits]) -> Delta:
         """`logits` has a row for the newest token, then one for each node of the draft."""
         read, gate = partial(self.model.read, sequence.context), sequence.request.gate
         if gate is not None and not sequence.position:

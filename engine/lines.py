@@ -2,16 +2,8 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
-from skelter.engine.batch import Floats
 from skelter.engine.request import Line, Readings
-
-
-def log_total(logits: Floats) -> float:
-    """The logarithm of softmax's denominator."""
-    best = logits.max()
-    return float(best + np.log(np.exp(logits - best).sum()))
+from skelter.engine.sampling import Logits, doubt
 
 
 class Lines:
@@ -22,9 +14,9 @@ class Lines:
         self._ended: list[tuple[str, list[float], int]] = []
         self._place = 0
 
-    def chose(self, logits: Floats, place: int) -> None:
+    def chose(self, logits: Logits, place: int) -> None:
         """The model chose a token from the logits of this place. Forced tokens say nothing about it."""
-        self._doubts.append(log_total(logits) - float(logits.max()))
+        self._doubts.append(doubt(logits))
         self._place = place
 
     def push(self, text: str, last: bool) -> None:

@@ -4,23 +4,28 @@ import ctypes
 import gc
 import logging
 import os
+from importlib.util import find_spec
 from typing import Any
 
 import psutil
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
 
-from skelter.engine.backend import Backend, Shape
+from skelter.engine.backend import MAX_ROWS, Backend, Shape
 from skelter.engine.batch import PAGE, pages_for
 from skelter.engine.config import EngineConfig
 from skelter.engine.copying import Copier
+from skelter.engine.cuda.fusing import merge_projections
+from skelter.engine.cuda.plan import TILE
+from skelter.engine.definition import UnsupportedModel
 from skelter.engine.draft_model import DraftModel
 from skelter.engine.drafting import Drafter
 from skelter.engine.engine import Engine
 from skelter.engine.fused import backend as fused
 from skelter.engine.model import Model
-from skelter.engine.portable import PortableBackend, UnsupportedModel
+from skelter.engine.portable import PortableBackend
 from skelter.engine.scheduler import MAX_RUNNING
+from skelter.engine.stepper import HostStepper
 from skelter.engine.text import Codec
 from skelter.spec.profile import DraftFit, Profile, short_name
 
@@ -37,31 +42,35 @@ class LoadError(RuntimeError):
 
 def load_engine(config: EngineConfig) -> Engine:
     try:
-        return _assemble(config)
+        tokenizer = AutoTokenizer.from_pretrained(config.model, trust_remote_code=False)
+        if not tokenizer.chat_template:
+            raise UnsupportedModel("it has no chat template; use an instruction-tuned model")
+        engine = assemble(config, tokenizer, load_weights(config.model, config), _load_draft(config, tokenizer))
     except Exception as error:
         raise LoadError(f"Cannot load {config.model}: {' '.join(str(error).split())}") from error
+    _return_memory()
+    return engine
 
 
-def _assemble(config: EngineConfig) -> Engine:
-    tokenizer = AutoTokenizer.from_pretrained(config.model, trust_remote_code=False)
-    if not tokenizer.chat_template:
-        raise UnsupportedModel("it has no chat template; use an instruction-tuned model")
-    weights = load_weights(config.model, config)
-    draft_weights = _load_draft(config, tokenizer)
+def assemble(
+    config: EngineConfig, tokenizer: Any, weights: PreTrainedModel, draft_weights: PreTrainedModel | None
+) -> Engine:
+    """The engine takes the weights over."""
     shape = Shape.of(weights)
     profile = config.profile or Profile.guess(config.model, shape.layers, shape.heads)
     profile.check(config.model, shape.layers, shape.heads, shape.hidden)
     declared = weights.generation_config.eos_token_id
     end_tokens = {*(declared if isinstance(declared, list) else [declared]), tokenizer.eos_token_id} - {None}
 
+    for each in (weights, draft_weights):
+        if each and _fits_triton(each, config):
+            merge_projections(each)  # first, as it can leave holes in the GPU's memory
     pages = _pages(config, weights, draft_weights)
-    model = Model(make_backend(weights, pages, config), shape, pages, profile)
+    model = _model(weights, pages, config, profile)
     draft = None
     if draft_weights and config.draft:
-        small = Model(make_backend(draft_weights, pages, config, quantise=True), Shape.of(draft_weights), pages)
+        small = _model(draft_weights, pages, config)
         draft = DraftModel(small, profile.drafts.get(short_name(config.draft), DraftFit()), shape.vocabulary)
-    del weights, draft_weights
-    _return_memory()
     return Engine(model, Drafter(Copier(model, profile), draft), Codec(tokenizer), end_tokens)
 
 
@@ -81,12 +90,33 @@ def load_weights(name: str, config: EngineConfig) -> PreTrainedModel:
     return model
 
 
-def make_backend(weights: PreTrainedModel, pages: int, config: EngineConfig, quantise: bool = False) -> Backend:
-    threads = config.threads or cores()
+def _model(weights: PreTrainedModel, pages: int, config: EngineConfig, profile: Profile | None = None) -> Model:
+    """One with no profile only drafts."""
+    threads, shape, layer = config.threads or cores(), Shape.of(weights), profile.state_layer if profile else None
     torch.set_num_threads(threads)
+    if _fits_triton(weights, config):
+        from skelter.engine.cuda.stepper import CudaStepper  # Triton comes only with torch's CUDA builds
+
+        return Model(CudaStepper(weights, pages, layer), shape, pages, profile)
+    backend: Backend
     if weights.dtype == torch.bfloat16 and _fusable(config, weights.config):
-        return fused.FusedBackend(weights, pages, threads, quantise)
-    return PortableBackend(weights, pages)
+        backend = fused.FusedBackend(weights, pages, threads, quantise=profile is None)
+    else:
+        backend = PortableBackend(weights, pages)
+    return Model(HostStepper(backend, shape, pages, layer), shape, pages, profile)
+
+
+def _fits_triton(weights: PreTrainedModel, config: EngineConfig) -> bool:
+    devices, shape = {parameter.device for parameter in weights.parameters()}, Shape.of(weights)
+    window = getattr(weights.config.get_text_config(), "sliding_window", None) or MAX_ROWS
+    return (
+        config.kernels == "auto"
+        and devices == {torch.device("cuda", 0)}
+        and torch.cuda.get_device_capability(0) >= (8, 0)
+        and find_spec("triton") is not None
+        and shape.heads // shape.kv_heads <= TILE
+        and window >= MAX_ROWS
+    )
 
 
 def cores() -> int:
@@ -137,8 +167,9 @@ def _pages(config: EngineConfig, weights: PreTrainedModel, draft: PreTrainedMode
     if config.kv_gib:
         budget = config.kv_gib * _GIB
     elif config.gpus:  # layers, and so their pages, are spread evenly: the fullest device sets the limit
+        torch.cuda.empty_cache()
         devices, share = range(max(1, int(config.gpus))), min(1.0, config.gpus) * _GPU_HEADROOM
-        free = [torch.cuda.mem_get_info(each)[1] * share - torch.cuda.memory_allocated(each) for each in devices]
+        free = [torch.cuda.mem_get_info(each)[1] * share - torch.cuda.memory_reserved(each) for each in devices]
         budget = min(free) * len(devices)
     else:
         budget = min(_CPU_KV_GIB * _GIB, psutil.virtual_memory().total / 6)

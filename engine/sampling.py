@@ -5,40 +5,98 @@ the sample and not just the likeliest token.
 """
 
 import secrets
+from collections.abc import Callable, Collection
 
 import numpy as np
 
-from skelter.engine.batch import Floats
+from skelter.engine.batch import Floats, Ints
+
+_NOT_FINITE = "the model produced a logit that is not finite"
+
+
+class Shortlist:
+    """What a GPU sends back of a row of logits: the tokens with the best scores, noise included."""
+
+    def __init__(self, fields: Floats, fetch: Callable[[], Floats]) -> None:
+        self._fields, self.fetch = fields, fetch
+
+    @property
+    def tokens(self) -> Ints:
+        tokens: Ints = self._fields[0].astype(np.int64)
+        return tokens
+
+    @property
+    def scores(self) -> Floats:
+        scores: Floats = self._fields[1]
+        return scores
+
+    @property
+    def doubt(self) -> float:
+        return float(self._fields[3, 0])
+
+    def best_within(self, top_p: float) -> int | None:
+        """The best of those in the nucleus, and the lowest among equals."""
+        tokens, scores, likelier, _ = self._fields.tolist()  # likelier: the probability of all the likelier tokens
+        if not np.isfinite(self.doubt):
+            raise FloatingPointError(_NOT_FINITE)
+        entries = zip(tokens, scores, likelier, strict=True)
+        nucleus = [(score, -token) for token, score, mass in entries if top_p == 1 or not mass or mass < top_p]
+        return -int(max(nucleus)[1]) if nucleus else None
+
+
+Logits = Floats | Shortlist  # one row
+
+
+def whole(logits: Logits) -> Floats:
+    return logits.fetch() if isinstance(logits, Shortlist) else logits
+
+
+def doubt(logits: Logits) -> float:
+    """-log of the likeliest token's probability."""
+    return logits.doubt if isinstance(logits, Shortlist) else float(np.log(np.exp(logits - logits.max()).sum()))
 
 
 class Sampler:
     def __init__(self, temperature: float, top_p: float, seed: int | None) -> None:
-        self._temperature, self._top_p = temperature, top_p
+        self.temperature, self._top_p = temperature, top_p
         self.truncates = temperature > 0 and top_p < 1
-        self._seed = secrets.randbits(64) if seed is None else seed % 2**64
+        self.seed = secrets.randbits(64) if seed is None else seed % 2**64
         self._noise: dict[int, Floats] = {}
 
     def scores(self, logits: Floats, position: int) -> Floats:
         """[vocabulary] scores whose largest is a sample of softmax(logits / temperature)."""
-        if not self._temperature:
+        if not self.temperature:
             return logits
         noise = self._noise.get(position)
         if noise is None or len(noise) < len(logits):
             # In float32 an exponential is exactly 0 often enough to give a random token infinite noise.
-            draws = np.random.default_rng([self._seed, position]).standard_exponential(len(logits))
-            noise = self._noise[position] = np.log(draws.astype(np.float32)) * np.float32(-self._temperature)
+            draws = np.random.default_rng([self.seed, position]).standard_exponential(len(logits))
+            noise = self._noise[position] = np.log(draws.astype(np.float32)) * np.float32(-self.temperature)
         return logits + noise[: len(logits)]
 
-    def sample(self, logits: Floats, position: int) -> int:
+    def contenders(self, logits: Logits, position: int, margin: float, also: Collection[int]) -> dict[int, float]:
+        """The scores of the tokens within `margin` of the best, and of those in `also`."""
+        if isinstance(logits, Shortlist):  # a token that is not on the list scores no more than its last
+            listed = dict(zip(logits.tokens.tolist(), logits.scores.tolist(), strict=True))
+            return dict.fromkeys(also, min(listed.values())) | listed
+        scores = self.scores(logits, position)
+        near = np.flatnonzero(scores > scores.max() - margin).tolist() + [each for each in also if each < len(scores)]
+        return dict(zip(near, scores[near].tolist(), strict=True))
+
+    def sample(self, logits: Logits, position: int) -> int:
+        if isinstance(logits, Shortlist):
+            # Whether the winner made the list says nothing of which token it is, so a fresh draw adds no bias.
+            listed = logits.best_within(self._top_p if self.truncates else 1)
+            return self.sample(logits.fetch(), position) if listed is None else listed
         scores = self.scores(logits, position)
         self._noise.pop(position, None)
         token = int(scores.argmax())
         if not np.isfinite(logits[token]):
-            raise FloatingPointError("the model produced a logit that is not finite")
+            raise FloatingPointError(_NOT_FINITE)
         if not self.truncates:
             return token
         # A token is in the nucleus if the likelier ones hold less than top_p. Testing the winner saves a sort.
-        weights = np.exp((logits - logits.max()) / max(self._temperature, 1e-6))
+        weights = np.exp((logits - logits.max()) / max(self.temperature, 1e-6))
         nucleus = self._top_p * weights.sum()
         while (likelier := logits > logits[token]).any() and weights[likelier].sum() >= nucleus:
             token = int(np.where(likelier, scores, -np.inf).argmax())

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from skelter.engine.batch import Floats, Ints
+from skelter.engine.batch import Ints
 from skelter.engine.cache import Context
 from skelter.engine.grammar import Constraint
 from skelter.engine.lines import Lines
 from skelter.engine.request import Counts, Delta, FinishReason, Readings, Request
-from skelter.engine.sampling import Sampler
+from skelter.engine.sampling import Logits, Sampler, whole
 from skelter.engine.text import Codec, TextStream
 from skelter.spec.acceptance import Habits
 
@@ -73,7 +73,7 @@ class Sequence:
         """The next token, if the grammar leaves no choice."""
         return self.constraint.forced[0] if self.constraint and self.constraint.forced else None
 
-    def choose(self, logits: Floats) -> int:
+    def choose(self, logits: Logits) -> int:
         if self.forced is not None:
             return self.forced
         if self._lines:
@@ -82,7 +82,7 @@ class Sequence:
         # The best score of all is also the best of those allowed, so a mask, which is slow, is seldom needed.
         if not self.constraint or (not self.sampler.truncates and self.constraint.allows(token)):
             return token
-        return self.sampler.sample(self.constraint.mask(logits), self.position)
+        return self.sampler.sample(self.constraint.mask(whole(logits)), self.position)
 
     def append(self, token: int) -> None:
         self.buffer[self.length] = token

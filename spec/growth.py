@@ -1,16 +1,13 @@
 """Grows a draft with a draft model, a pass at a time, wherever the copied tokens leave room for doubt."""
 
-from collections.abc import Collection
-from math import log
+from collections.abc import Collection, Mapping
+from math import exp, log
 
-import numpy as np
-
-from skelter.spec.lookup import Floats
 from skelter.spec.profile import DraftFit
 from skelter.spec.tree import ROOT, Tree
 
 _BRANCHES = 4
-_NEGLIGIBLE = 6.0  # in nats below the best token
+NEGLIGIBLE = 6.0  # in nats below the best token
 
 
 def hopes(tree: Tree, expanded: Collection[int], agreement: float, depth: int) -> list[tuple[float, int]]:
@@ -26,15 +23,14 @@ def hopes(tree: Tree, expanded: Collection[int], agreement: float, depth: int) -
     return found
 
 
-def branch(tree: Tree, node: int, scores: Floats, fit: DraftFit, trust: float) -> None:
-    """Give a node the draft model's best tokens as children. A copied child is weighed against them."""
-    near = np.flatnonzero(scores > scores.max() - _NEGLIGIBLE / fit.sharpness)
-    copied = {token: tree.odds[child] for token, child in tree.children(node).items() if token < len(scores)}
-    tokens = np.union1d(near, list(copied)).astype(np.int64) if copied else near
-    logits = scores[tokens] * fit.sharpness
+def branch(tree: Tree, node: int, scores: Mapping[int, float], fit: DraftFit, trust: float) -> None:
+    """Give a node the best of the draft model's scored tokens as children. A copied child is weighed against them."""
+    copied = {token: tree.odds[child] for token, child in tree.children(node).items() if token in scores}
+    logits = {token: score * fit.sharpness for token, score in scores.items()}
     for token, odds in copied.items():
-        logits[tokens == token] += fit.copy_bonus + fit.copy_weight * log(odds / (1 - odds))
-    weights = np.exp(logits - logits.max(initial=-np.inf))
-    shares = dict(zip(tokens.tolist(), (weights / weights.sum()).tolist(), strict=True))
-    for token in {*sorted(shares, key=shares.__getitem__)[-_BRANCHES:], *copied}:
-        tree.add(node, token, shares[token] * trust + (1 - trust) * copied.get(token, 0.0), "model")
+        logits[token] += fit.copy_bonus + fit.copy_weight * log(odds / (1 - odds))
+    peak = max(logits.values(), default=0.0)
+    weights = {token: exp(logit - peak) for token, logit in logits.items()}
+    total = sum(weights.values())
+    for token in {*sorted(weights, key=weights.__getitem__)[-_BRANCHES:], *copied}:
+        tree.add(node, token, weights[token] / total * trust + (1 - trust) * copied.get(token, 0.0), "model")

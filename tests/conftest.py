@@ -2,7 +2,11 @@ import os
 from types import SimpleNamespace
 
 import pytest
+import torch
 from hypothesis import settings
+
+if not torch.cuda.is_available():  # Triton reads this when it is first imported, which transformers brings about
+    os.environ["TRITON_INTERPRET"] = "1"
 
 from skelter.engine.config import EngineConfig
 from skelter.engine.loading import load_engine

@@ -17,7 +17,8 @@ PROMPT = np.random.default_rng(0).integers(0, 32, 70).tolist()
 
 def assert_matches_generate(config):
     engine = make_drafting_cheap(load_engine(config))
-    expected = reference_output(AutoModelForCausalLM.from_pretrained(config.model), PROMPT, 40)
+    reference = AutoModelForCausalLM.from_pretrained(config.model, attn_implementation="eager")
+    expected = reference_output(reference, PROMPT, 40)
     for sequence in engine.generate(*(Request(PROMPT, max_tokens=40, speculation=mode) for mode in DRAFTERS)):
         assert sequence.output == expected
         assert sequence.counts.drafted
@@ -29,6 +30,9 @@ def assert_matches_generate(config):
         ("llama", {}),
         ("qwen2", {}),
         ("qwen3", {}),
+        ("phi3", {}),
+        ("mixtral", {"num_local_experts": 4}),
+        ("gemma2", {"sliding_window": 24, "attn_logit_softcapping": 0.5}),
         ("mistral", {"sliding_window": 24}),
         (
             "gemma3_text",
@@ -42,17 +46,19 @@ def test_a_family_matches_transformers_with_every_drafter(tmp_path, model_type, 
 
 
 @pytest.mark.parametrize("gpus", [1, 2])
-def test_gpus_match_transformers(tmp_path, gpus):
+def test_torchs_own_kernels_on_gpus_match_transformers(tmp_path, gpus):
     if torch.cuda.device_count() < gpus:
         pytest.skip(f"needs {gpus} GPUs")
     folder = save_tiny_model(tmp_path)
-    assert_matches_generate(EngineConfig(folder, draft=folder, dtype="float32", gpus=gpus))
+    assert_matches_generate(
+        EngineConfig(folder, draft=folder, dtype="float32", gpus=gpus, kernels="torch", kv_gib=0.01)
+    )
 
 
 @pytest.mark.parametrize(
     ("model_type", "options", "cause"),
     [
-        ("gemma2", {}, "softcap"),
+        ("gpt_oss", {"num_local_experts": 4, "layer_types": ["full_attention"] * 3}, "s_aux"),
         ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}, "dynamic RoPE"),
         ("lfm2", {"layer_types": ["conv", "full_attention", "conv"]}, "layers of type conv"),
     ],

@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -44,7 +43,7 @@ def test_the_likeliest_branch_comes_first():
 def test_the_draft_model_adds_its_best_tokens_and_revises_a_copied_one():
     tree = Tree()
     copied = tree.add(ROOT, 0, 0.5, "context")
-    branch(tree, ROOT, np.array([-20, 2, 1, -20], np.float32), DraftFit(sharpness=1), trust=1)
+    branch(tree, ROOT, {0: -20, 1: 2, 2: 1}, DraftFit(sharpness=1), trust=1)
     odds = {token: tree.odds[node] for token, node in tree.children(ROOT).items()}
     assert odds == pytest.approx({0: 0, 1: 0.731, 2: 0.269}, abs=1e-3)
     assert tree.sources[copied] == "context"
