@@ -72,6 +72,15 @@ def by_difficulty(
         yield Placement(node, replica, 0.0, 0.0, router.floor, "")
 
 
+def foreseen(graph: Graph, router: Router) -> Graph:
+    """The router is told each node's true length, and which of the small model's texts would have to be redone."""
+    tasks = {}
+    for node, task in graph.expected.items():
+        kept = router.pair.keeps(task.difficulty, graph.doubts[node], router.floor)
+        tasks[node] = replace(task, tokens=graph.tokens[node], difficulty=task.difficulty if kept else 1.0)
+    return replace(graph, expected=tasks)
+
+
 def compare(machines: Sequence[Machine], router: Router, arrivals: Arrivals) -> dict[str, Outcome]:
     """Each baseline has one setting, which is bisected until the large model's share is the router's."""
 
@@ -87,10 +96,12 @@ def compare(machines: Sequence[Machine], router: Router, arrivals: Arrivals) -> 
 
     ours = Simulation(machines, router.pair, router.dispatch).run(arrivals)
     apart = [(1e4 * index, graph) for index, (_, graph) in enumerate(arrivals[:200])]
+    known = [(when, foreseen(graph, router)) for when, graph in arrivals]
     return {
         "router": ours,
         "difficulty only": matched(lambda share: partial(by_difficulty, share, router), 1 - ours.large_share),
         "first come": matched(lambda trust: Router(router.pair, 1 - trust).dispatch, 1 - router.floor),
+        "with foresight": Simulation(machines, router.pair, router.dispatch).run(known),
         "each alone": Simulation(machines, router.pair, router.dispatch).run(apart),
     }
 
