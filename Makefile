@@ -2,13 +2,25 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: serve test lint wheel
+.PHONY: serve test lint wheel gpu clients
 
 serve: $(READY)
 	$(BIN)/skelter serve $(ARGS)
 
 test: $(READY)
 	$(BIN)/pytest $(ARGS)
+
+gpu: $(READY)
+	$(BIN)/pytest tests/engine/test_cuda.py tests/engine/test_loading.py -k 'cuda or gpus'
+	$(BIN)/python -m skelter.bench.gpu
+
+# Against a running server with no key. These clients pin their own versions, so they get their own environment.
+clients: .venv/clients
+	PATH="$(CURDIR)/.venv/clients/bin:$$PATH" python tests/clients/check.py $(or $(URL),http://127.0.0.1:8000)
+
+.venv/clients:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet guidellm langchain-openai litellm schemathesis
 
 # mypy needs the checkout under the name that it is imported by.
 lint: $(READY)

@@ -33,6 +33,7 @@ def serve(settings: Settings) -> None:
             signal.signal(signal.SIGTERM, _interrupt)
             host = f"[{settings.host}]" if ":" in settings.host else settings.host
             console.print(f"Skelter is ready at http://{host}:{settings.port}/v1", style="green")
+            stack.callback(console.print, f"Stopping. Unfinished requests get up to {settings.drain:g} s")
             while True:
                 time.sleep(1)
     except (LaunchError, profile.ProfileError) as error:

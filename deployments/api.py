@@ -4,23 +4,30 @@ import json
 import secrets
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Protocol
+from typing import Any, Protocol
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
+from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import SecretStr
 from starlette.exceptions import HTTPException
 
-from skelter.deployments.completion import Body, Completion
+from skelter.deployments.completion import Completion
 from skelter.deployments.errors import ApiError
-from skelter.deployments.schema import MAX_BODY, ChatRequest, parse_chat
+from skelter.deployments.fields import MAX_BODY
+from skelter.deployments.openapi import describe
+from skelter.deployments.schema import ChatRequest, TextRequest
+from skelter.deployments.shapes import Json
+
+_STREAMED: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
 
 
 class Service(Protocol):
-    def complete(self, request: ChatRequest) -> Completion: ...
-    def model(self, name: str) -> Body: ...
-    def models(self) -> list[Body]: ...
-    async def health(self) -> Body: ...
+    def begin(self, kind: type[ChatRequest] | type[TextRequest], body: bytes) -> Completion: ...
+    def model(self, name: str) -> Json: ...
+    def models(self) -> list[Json]: ...
+    async def health(self) -> Json: ...
+    async def metrics(self) -> bytes: ...
 
 
 def create_api(service: Service, api_key: SecretStr | None) -> FastAPI:
@@ -32,38 +39,40 @@ def create_api(service: Service, api_key: SecretStr | None) -> FastAPI:
         ):
             raise ApiError(401, "The API key is missing or wrong.", "invalid_api_key")
 
-    app = FastAPI(title="Skelter", docs_url=None, redoc_url=None, openapi_url=None)
+    app = FastAPI(title="Skelter", docs_url=None, redoc_url=None)
     v1 = APIRouter(prefix="/v1", dependencies=[Depends(authorise)])
 
-    @v1.post("/chat/completions")
+    @v1.post("/chat/completions", responses=_STREAMED)
     async def chat_completions(http: Request) -> Response:
-        request = parse_chat(await _read(http))
-        completion = service.complete(request)
-        if not request.stream:
-            return JSONResponse(await completion.whole())
-        chunks = completion.chunks()
-        events = _events(await anext(chunks), chunks)
-        return StreamingResponse(events, media_type="text/event-stream", headers={"Cache-Control": "no-cache"})
+        return await _respond(service.begin(ChatRequest, await _read(http)))
+
+    @v1.post("/completions", responses=_STREAMED)
+    async def completions(http: Request) -> Response:
+        return await _respond(service.begin(TextRequest, await _read(http)))
 
     @v1.post("/plan")
-    async def plan(http: Request) -> Body:
-        return await service.complete(parse_chat(await _read(http))).plan()
+    async def plan(http: Request) -> Json:
+        return await service.begin(ChatRequest, await _read(http)).plan()
 
     @v1.get("/models")
-    async def models() -> Body:
+    async def models() -> Json:
         return {"object": "list", "data": service.models()}
 
     @v1.get("/models/{name:path}")
-    async def model(name: str) -> Body:
+    async def model(name: str) -> Json:
         return service.model(name)
 
     @app.get("/health")
-    async def health() -> Body:
+    async def health() -> Json:
         return await service.health()
+
+    @app.get("/metrics", dependencies=[Depends(authorise)], response_class=PlainTextResponse)
+    async def metrics() -> Response:
+        return Response(await service.metrics(), media_type=CONTENT_TYPE_LATEST)
 
     @app.exception_handler(ApiError)
     async def refuse(http: Request, error: ApiError) -> Response:
-        return JSONResponse(error.body, error.status)
+        return JSONResponse(error.body, error.status, error.headers)
 
     @app.exception_handler(HTTPException)
     async def refuse_route(http: Request, error: HTTPException) -> Response:
@@ -71,7 +80,16 @@ def create_api(service: Service, api_key: SecretStr | None) -> FastAPI:
         return JSONResponse(body, error.status_code, error.headers)
 
     app.include_router(v1)
+    describe(app)
     return app
+
+
+async def _respond(completion: Completion) -> Response:
+    if not completion.request.stream:
+        return JSONResponse(await completion.whole())
+    chunks = completion.chunks()
+    events = _events(await anext(chunks), chunks)
+    return StreamingResponse(events, media_type="text/event-stream", headers={"Cache-Control": "no-cache"})
 
 
 async def _read(http: Request) -> bytes:
@@ -83,8 +101,8 @@ async def _read(http: Request) -> bytes:
     return bytes(body).removeprefix(b"\xef\xbb\xbf")
 
 
-async def _events(first: Body, rest: AsyncGenerator[Body]) -> AsyncGenerator[str]:
-    def event(body: Body) -> str:
+async def _events(first: Json, rest: AsyncGenerator[Json]) -> AsyncGenerator[str]:
+    def event(body: Json) -> str:
         return f"data: {json.dumps(body, separators=(',', ':'))}\n\n"
 
     async with aclosing(rest):

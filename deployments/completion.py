@@ -1,105 +1,129 @@
-"""One chat completion, from a parsed request to OpenAI's response bodies."""
+"""One request, from its admission to OpenAI's response bodies."""
 
+import asyncio
 import logging
 import time
 import uuid
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, contextmanager
-from typing import Any
+from collections import defaultdict
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from dataclasses import replace
 
+from skelter.deployments.choice import Choice, Piece
 from skelter.deployments.errors import ApiError
-from skelter.deployments.remote import RemoteModels
-from skelter.deployments.schema import ChatRequest
-from skelter.engine.stops import StopScanner
-from skelter.graph.answer import Answer
+from skelter.deployments.metrics import Metrics
+from skelter.deployments.remote import ReplicaLost
+from skelter.deployments.schema import ChatRequest, TextRequest
+from skelter.deployments.shapes import ChatShape, Json, TextShape, usage
 from skelter.graph.dag import InvalidGraph
-from skelter.graph.gate import Mode
 from skelter.graph.models import Refused
-from skelter.routing.placement import Router
 
-logger = logging.getLogger("ray.serve")
+logger = logging.getLogger("ray.serve")  # which adds the request's id to each line
 
-Body = dict[str, Any]
+_HUNG_UP = 499
 
 
 class Completion:
     """Use one of `whole`, `chunks` and `plan`, once. They raise only ApiError."""
 
-    def __init__(self, request: ChatRequest, mode: Mode, models: RemoteModels, router: Router) -> None:
-        self._request, self._models = request, models
-        self._answer = Answer(request.ask(mode), models, router)
-        self._head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": request.model}
-        self._finish_reason = "stop"
-        self._tokens = 0
+    def __init__(
+        self,
+        request: ChatRequest | TextRequest,
+        choices: Sequence[Choice],
+        admitted: AbstractAsyncContextManager[None],
+        metrics: Metrics,
+    ) -> None:
+        self.request, self._choices, self._admitted, self._metrics = request, choices, admitted, metrics
+        self._shape = ChatShape(request) if isinstance(request, ChatRequest) else TextShape(request)
+        name = f"{self._shape.prefix}-{uuid.uuid4().hex}"
+        self._head = {"id": name, "created": int(time.time()), "model": request.model}
+        self._began = time.monotonic()
 
-    async def whole(self) -> Body:
-        message = {"role": "assistant", "content": "".join([text async for text in self._text()]), "refusal": None}
-        choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": self._finish_reason}
-        ending = {"usage": self._usage(), "skelter": self._answer.trace()}
-        return {**self._head, "object": "chat.completion", "choices": [choice], **ending}
+    async def whole(self) -> Json:
+        parts = defaultdict[int, list[Piece]](list)
+        async for piece in self._pieces():
+            parts[piece.index].append(piece)
+        choices = [self._shape.choice(_joined(parts[index])) for index in sorted(parts)]
+        ending = {"usage": usage(self.request, self._choices), "skelter": self._choices[0].answer.trace()}
+        return {**self._head, "object": self._shape.whole, "choices": choices, **ending}
 
-    async def chunks(self) -> AsyncGenerator[Body]:
+    async def chunks(self) -> AsyncGenerator[Json]:
         """Nothing comes before the first text, so a refusal can still be an HTTP status."""
-        role = {"role": "assistant"}
-        async with aclosing(self._text()) as stream:
-            async for text in stream:
-                yield self._chunk({**role, "content": text})
-                role = {}
-        last = self._chunk({**role, "content": ""} if role else {}, self._finish_reason)
-        if self._request.stream_options.include_usage:
-            yield last
-            last = {**last, "choices": [], "usage": self._usage()}
-        yield {**last, "skelter": self._answer.trace()}
+        left = len(self._choices)
+        async with aclosing(self._pieces()) as pieces:
+            async for piece in pieces:
+                chunk = {**self._head, "object": self._shape.chunk, "choices": [self._shape.delta(piece)]}
+                left -= bool(piece.finish_reason)
+                if left or self.request.stream_options.include_usage:
+                    yield chunk
+        if self.request.stream_options.include_usage:
+            chunk = {**chunk, "choices": [], "usage": usage(self.request, self._choices)}
+        yield {**chunk, "skelter": self._choices[0].answer.trace()}
 
-    async def plan(self) -> Body:
-        with self._api_errors():
-            await self._answer.plan()
-        return self._answer.trace()
+    async def plan(self) -> Json:
+        async with self._supervised():
+            await self._choices[0].answer.plan()
+        return self._choices[0].answer.trace()
 
-    def _chunk(self, delta: Body, finish_reason: str | None = None) -> Body:
-        choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish_reason}
-        return {**self._head, "object": "chat.completion.chunk", "choices": [choice]}
-
-    async def _text(self) -> AsyncGenerator[str]:
-        # The engine stops a direct answer itself. In a split one, a stop string may span nodes and headings.
-        answer, scanner, sent = self._answer, StopScanner(self._request.stop), ""
-        with self._api_errors():
-            async with aclosing(answer.stream()) as stream:
-                async for piece in stream:
-                    if text := scanner.feed(piece):
-                        sent += text
-                        yield text
-                    if scanner.stopped:
-                        break
-            if text := scanner.flush():
-                yield text
-            self._tokens = (await self._models.count([sent]))[0] if scanner.stopped else answer.tokens
-            self._finish_reason = "length" if answer.cut_off and not scanner.stopped else "stop"
-
-    @contextmanager
-    def _api_errors(self) -> Iterator[None]:
+    async def _pieces(self) -> AsyncGenerator[Piece]:
+        """The choices are written by a task of their own, so that a slow reader holds no place in the queue."""
+        queue = asyncio.Queue[Piece | None]()
+        writing = asyncio.create_task(self._write_all(queue))
+        writing.add_done_callback(lambda _: queue.put_nowait(None))
         try:
-            yield
-        except Refused as error:
-            raise ApiError(400, str(error), error.code, error.param) from None
-        except InvalidGraph as error:
-            raise ApiError(400, str(error), "invalid_graph", "skelter.graph") from None
-        except Exception as error:
-            logger.exception("%s failed", self._head["id"])
-            raise ApiError(500, f"The model failed ({type(error).__name__}); the server's log has the cause.") from None
+            while piece := await queue.get():
+                yield piece
+            await writing
+        finally:
+            if not writing.cancel() and not writing.cancelled():
+                writing.exception()  # or asyncio would log it, if the reader left first
 
-    def _usage(self) -> Body:
-        """The prompt is the conversation, however the answer was split; or those of all nodes of a caller's graph."""
-        jobs = self._models.counts
-        prompts = jobs if self._request.nodes else [job for job in jobs if job.prompt][:1]
-        prompt, predicted = sum(job.prompt for job in prompts), sum(job.prediction_accepted for job in jobs)
-        return {
-            "prompt_tokens": prompt,
-            "completion_tokens": self._tokens,
-            "total_tokens": prompt + self._tokens,
-            "prompt_tokens_details": {"cached_tokens": sum(job.cached for job in prompts)},
-            "completion_tokens_details": {
-                "accepted_prediction_tokens": predicted,
-                "rejected_prediction_tokens": sum(job.prediction_drafted for job in jobs) - predicted,
-            },
-        }
+    async def _write_all(self, queue: "asyncio.Queue[Piece | None]") -> None:
+        async with self._supervised():
+            try:
+                async with asyncio.TaskGroup() as group:
+                    for choice in self._choices:
+                        group.create_task(self._write(choice, queue))
+            except ExceptionGroup as errors:
+                raise errors.exceptions[0] from None
+
+    async def _write(self, choice: Choice, queue: "asyncio.Queue[Piece | None]") -> None:
+        first = None
+        async with aclosing(choice.pieces()) as pieces:
+            async for piece in pieces:
+                first = first or time.monotonic() - self._began
+                queue.put_nowait(piece)
+        self._metrics.count_answer(choice, first or 0.0, time.monotonic() - self._began)
+
+    @asynccontextmanager
+    async def _supervised(self) -> AsyncIterator[None]:
+        status = _HUNG_UP
+        try:
+            async with self._admitted:
+                yield
+            status = 200
+        except Exception as error:
+            status = (refusal := self._explain(error)).status
+            raise refusal from None
+        finally:
+            self._metrics.requests.labels(status).inc()
+            self._metrics.count_work(self._choices)
+            tokens, seconds = sum(choice.tokens for choice in self._choices), time.monotonic() - self._began
+            logger.info("%s: %d, %d tokens in %.2f s", self._head["id"], status, tokens, seconds)
+
+    def _explain(self, error: Exception) -> ApiError:
+        if isinstance(error, ApiError):
+            return error
+        if isinstance(error, Refused):
+            return ApiError(400, str(error), error.code, error.param)
+        if isinstance(error, InvalidGraph):
+            return ApiError(400, str(error), "invalid_graph", "skelter.graph")
+        if isinstance(error, ReplicaLost):
+            return ApiError(503, "The model's replica was lost again and again during this answer.", "replica_lost")
+        logger.exception("%s failed", self._head["id"])
+        return ApiError(500, f"The model failed ({type(error).__name__}); the server's log has the cause.")
+
+
+def _joined(pieces: list[Piece]) -> Piece:
+    logprobs = [entry for piece in pieces for entry in piece.logprobs]
+    return replace(pieces[-1], text="".join(piece.text for piece in pieces), logprobs=logprobs)

@@ -4,61 +4,93 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import replace
+from itertools import product
 from typing import Any
 
 from fastapi import FastAPI
 from ray.serve.handle import DeploymentHandle
 
+from skelter.deployments.admission import Admission
 from skelter.deployments.api import create_api
-from skelter.deployments.completion import Body, Completion
+from skelter.deployments.choice import Choice
+from skelter.deployments.completion import Completion
 from skelter.deployments.errors import ApiError, builtin_errors
+from skelter.deployments.exposure import check_cluster
+from skelter.deployments.fleet import Fleet
 from skelter.deployments.local import keep_replica_on_loopback
-from skelter.deployments.remote import RemoteModels, Replica
-from skelter.deployments.schema import ChatRequest, parse_chat
+from skelter.deployments.metrics import Metrics
+from skelter.deployments.remote import Replica
+from skelter.deployments.schema import ChatRequest, TextRequest, parse
 from skelter.deployments.settings import Settings
+from skelter.deployments.shapes import Json
 from skelter.graph.gate import Mode
 from skelter.routing.difficulty import Pair
 from skelter.routing.load import Size
 from skelter.routing.placement import Router
-
-_HEALTH_TIMEOUT = 5.0
 
 
 class Coordinator:
     def __init__(
         self, settings: Settings, pair: Pair, large: DeploymentHandle[Any], small: DeploymentHandle[Any] | None
     ) -> None:
+        check_cluster(settings)
         keep_replica_on_loopback()
         self._settings, self._pair, self._created = settings, pair, int(time.time())
-        self._replicas: dict[Size, Replica] = {"large": Replica(large)}
+        self._admission, self._metrics = Admission(settings.max_requests), Metrics()
+        self._replicas: dict[Size, Replica] = {"large": Replica(large, "large")}
         self._modes: dict[str, Mode] = {"auto": "auto", "graph": "graph", "large": "large"}
         self._modes.setdefault(settings.large, "large")
         if small and settings.small:
-            self._replicas["small"], self._modes["small"] = Replica(small), "small"
+            self._replicas["small"], self._modes["small"] = Replica(small, "small"), "small"
             self._modes.setdefault(settings.small, "small")
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return create_api(self, self._settings.api_key)
 
-    async def chat(self, body: Body) -> Body:
+    async def chat(self, body: Json) -> Json:
         """The response to a chat completion request. An invalid one raises ValueError."""
         with builtin_errors():
-            return await self.complete(parse_chat(body)).whole()
+            return await self.begin(ChatRequest, body).whole()
 
-    async def plan(self, body: Body) -> Body:
+    async def completions(self, body: Json) -> Json:
         with builtin_errors():
-            return await self.complete(parse_chat(body)).plan()
+            return await self.begin(TextRequest, body).whole()
 
-    async def chat_stream(self, body: Body) -> AsyncGenerator[Body]:
+    async def plan(self, body: Json) -> Json:
         with builtin_errors():
-            async with aclosing(self.complete(parse_chat(body)).chunks()) as chunks:
+            return await self.begin(ChatRequest, body).plan()
+
+    async def chat_stream(self, body: Json) -> AsyncGenerator[Json]:
+        with builtin_errors():
+            async with aclosing(self.begin(ChatRequest, body).chunks()) as chunks:
                 async for chunk in chunks:
                     yield chunk
 
-    def complete(self, request: ChatRequest) -> Completion:
+    async def drain(self) -> None:
+        await self._admission.drain(self._settings.drain)
+
+    def begin(self, kind: type[ChatRequest] | type[TextRequest], body: bytes | Json) -> Completion:
+        try:
+            request: Any = parse(kind, body)
+            choices = self._choices(request)
+        except ApiError as error:
+            self._metrics.requests.labels(error.status).inc()
+            raise
+        seconds = min(self._settings.timeout, request.skelter.timeout or self._settings.timeout)
+        admitted = self._admission.admit(len(choices) * max(1, len(request.nodes)), seconds)
+        return Completion(request, choices, admitted, self._metrics)
+
+    def _choices(self, request: ChatRequest | TextRequest) -> list[Choice]:
         floor = self._settings.quality if request.skelter.quality is None else request.skelter.quality
-        models = RemoteModels(self._replicas, request.shared)
-        return Completion(request, self._mode(request.model), models, Router(self._pair, floor))
+        mode, choices = self._mode(request.model), list[Choice]()
+        for (ask, shared), number in product(request.prompts(mode), range(request.n)):
+            seed = None if shared.seed is None else shared.seed + (number << 56)
+            # Token ids may mean something else to the small model.
+            names_tokens = bool(shared.logit_bias or (isinstance(shared.prompt, list) and shared.prompt))
+            fleet = Fleet(self._replicas, replace(shared, seed=seed), mode, may_move=floor < 1 and not names_tokens)
+            choices.append(Choice(len(choices), ask, fleet, Router(self._pair, 1.0 if ask.one_piece else floor)))
+        return choices
 
     def _mode(self, name: str) -> Mode:
         if name not in self._modes:
@@ -66,18 +98,24 @@ class Coordinator:
             raise ApiError(404, message, "model_not_found", "model")
         return self._modes[name]
 
-    def model(self, name: str) -> Body:
+    def model(self, name: str) -> Json:
         self._mode(name)
         return {"id": name, "object": "model", "created": self._created, "owned_by": "skelter"}
 
-    def models(self) -> list[Body]:
+    def models(self) -> list[Json]:
         return [self.model(name) for name in self._modes]
 
-    async def health(self) -> Body:
-        loads: Body = {}
-        for size, replica in self._replicas.items():
-            try:
-                loads[size] = await asyncio.wait_for(replica.status.remote(), _HEALTH_TIMEOUT)
-            except Exception:
-                raise ApiError(503, f"The {size} model is not answering.") from None
-        return {"status": "ok", **loads}
+    async def health(self) -> Json:
+        self._admission.check_open()
+        statuses = await self._statuses()
+        if silent := [size for size, status in statuses.items() if not status]:
+            raise ApiError(503, f"The {silent[0]} model is not answering.")
+        return {"status": "ok", **{str(size): status for size, status in statuses.items()}}
+
+    async def metrics(self) -> bytes:
+        statuses = await self._statuses()
+        return self._metrics.render(self._admission.sequences, statuses)
+
+    async def _statuses(self) -> dict[Size, dict[str, int] | None]:
+        found = await asyncio.gather(*(replica.status() for replica in self._replicas.values()))
+        return dict(zip(self._replicas, found, strict=True))

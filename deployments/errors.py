@@ -11,8 +11,24 @@ class ApiError(Exception):
         self.status, self.message, self.code, self.param = status, message, code, param
 
     @property
+    def senders_fault(self) -> bool:
+        return self.status < 500 and self.status != 429
+
+    @property
+    def headers(self) -> dict[str, str]:
+        if self.status in (429, 503):
+            return {"Retry-After": "1"}
+        return {"WWW-Authenticate": "Bearer"} if self.status == 401 else {}
+
+    @property
     def body(self) -> dict[str, Any]:
-        kind = "invalid_request_error" if self.status < 500 else "server_error"
+        kind = (
+            "invalid_request_error"
+            if self.senders_fault
+            else "rate_limit_error"
+            if self.status == 429
+            else "server_error"
+        )
         return {"error": {"message": self.message, "type": kind, "param": self.param, "code": self.code}}
 
 
@@ -22,4 +38,4 @@ def builtin_errors() -> Iterator[None]:
     try:
         yield
     except ApiError as error:
-        raise (ValueError if error.status < 500 else RuntimeError)(error.message) from None
+        raise (ValueError if error.senders_fault else RuntimeError)(error.message) from None

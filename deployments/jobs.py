@@ -7,10 +7,10 @@ from skelter.graph.models import Job, Progress
 
 
 def to_request(job: Job, shared: Request) -> Request:
-    """`shared` has what all jobs of an answer have in common: sampling, speculation and the cache's salt."""
+    """`shared` has what all jobs of an answer have in common: sampling, the cache's salt, a text to continue."""
     return replace(
         shared,
-        prompt=job.messages,
+        prompt=job.messages or shared.prompt,
         opening=job.opening,
         max_tokens=job.max_tokens,
         temperature=0.0 if job.greedy else shared.temperature,
@@ -23,7 +23,7 @@ def to_request(job: Job, shared: Request) -> Request:
     )
 
 
-def to_progress(delta: Delta) -> Progress:
+def to_progress(delta: Delta, moved: bool = False) -> Progress:
     counts = delta.counts
     return Progress(
         text=delta.text,
@@ -36,4 +36,5 @@ def to_progress(delta: Delta) -> Progress:
         accepted=counts.accepted,
         cut_off=delta.finish_reason == "length",
         gated=delta.finish_reason == "gate",
+        moved=moved,
     )

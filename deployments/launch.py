@@ -1,25 +1,29 @@
 """Runs the application on a Ray of its own."""
 
+import asyncio
 import logging
 import re
 import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import httpx
 from huggingface_hub import snapshot_download
 from ray import serve
+from ray.exceptions import RayError
+from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
 from skelter.deployments.app import NAME, build, count_gpus
+from skelter.deployments.exposure import Exposed, check_host
 from skelter.deployments.local import local_ray
 from skelter.deployments.settings import Settings
 from skelter.engine.config import MODEL_FILES, OTHER_FORMATS
 
+_LAST_BYTES = 0.5  # seconds for the proxy to send the ends of the last answers
 _QUIET = {"log_level": "ERROR", "enable_access_log": False}
 
 
@@ -30,16 +34,17 @@ class LaunchError(Exception):
 class Service(NamedTuple):
     ray_address: str
     handle: DeploymentHandle[Any]
+    logs: str  # the folder
 
 
 def check_address(settings: Settings) -> None:
     try:
-        family, _, _, _, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[0]
-        if not (ip_address(address[0]).is_loopback or settings.api_key or settings.allow_unauthenticated):
-            raise LaunchError(
-                f"Anyone who can reach {settings.host} could use it. Set --api-key, or --allow-unauthenticated."
-            )
+        check_host(settings.host, settings)
+        family = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[0][0]
         socket.create_server((settings.host, settings.port), family=family).close()
+    except Exposed:
+        reach = f"Anyone who can reach {settings.host} could use it."
+        raise LaunchError(f"{reach} Set --api-key, or --allow-unauthenticated.") from None
     except OSError as error:
         raise LaunchError(
             f"Cannot listen on {settings.host}:{settings.port} ({error}). Change --host or --port."
@@ -71,7 +76,7 @@ def deploy(settings: Settings, report: Callable[[str], None]) -> None:
         status = serve.status().applications[NAME]
         for name, deployment in status.deployments.items():
             if deployment.status == "DEPLOY_FAILED":
-                causes = re.findall(r"LoadError: (Cannot load .*)$", deployment.message, re.MULTILINE)
+                causes = re.findall(r"(?:LoadError|Exposed): (.*)$", deployment.message, re.MULTILINE)
                 raise LaunchError(causes[-1] if causes else deployment.message)
             if deployment.status == "HEALTHY" and name in loading:
                 report(f"Loaded {loading.pop(name)}")
@@ -95,9 +100,19 @@ def _wait_for_route(settings: Settings) -> None:
     raise LaunchError(f"The models have loaded, but {url} does not answer.")
 
 
+async def _drain(handle: Any, seconds: float) -> None:
+    with suppress(TimeoutError, RayError, RayServeException):  # a coordinator that is gone has nothing to finish
+        await asyncio.wait_for(handle.drain.remote(), seconds + 5)
+        await asyncio.sleep(_LAST_BYTES)
+
+
 @contextmanager
 def launch(settings: Settings, report: Callable[[str], None] = lambda news: None) -> Iterator[Service]:
-    with local_ray(logging_level=logging.ERROR, log_to_driver=False, num_gpus=settings.gpus) as address:
+    with local_ray(logging_level=logging.ERROR, log_to_driver=False, num_gpus=settings.gpus) as (address, logs):
         report(f"Started Ray at {address}")
         deploy(settings, report)
-        yield Service(address, serve.get_app_handle(NAME))
+        handle = serve.get_app_handle(NAME)
+        try:
+            yield Service(address, handle, logs)
+        finally:
+            asyncio.run(_drain(handle, settings.drain))

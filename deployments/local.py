@@ -35,8 +35,11 @@ _OBJECT_STORE = 100 * 2**20  # requests and chunks are small
 
 
 @contextmanager
-def local_ray(**options: Any) -> Iterator[str]:
-    """Start Ray, yield its address, and leave none of its processes behind. `options` go to `ray.init`."""
+def local_ray(**options: Any) -> Iterator[tuple[str, str]]:
+    """Start Ray, yield its address and its folder of logs, and leave none of its processes behind.
+
+    `options` go to `ray.init`.
+    """
     earlier = set(psutil.Process().children(recursive=True))
     with (
         patch.dict(os.environ, _FRUGAL | dict(os.environ) | _ENVIRONMENT),
@@ -48,8 +51,8 @@ def local_ray(**options: Any) -> Iterator[str]:
         patch.object(Node, "start_log_monitor"),  # it polls the logs, only to echo them
     ):
         try:
-            ray.init("local", include_dashboard=False, object_store_memory=_OBJECT_STORE, **options)
-            yield ray.get_runtime_context().gcs_address
+            context = ray.init("local", include_dashboard=False, object_store_memory=_OBJECT_STORE, **options)
+            yield ray.get_runtime_context().gcs_address, os.path.join(context.address_info["session_dir"], "logs")
         finally:
             ours = set(psutil.Process().children(recursive=True)) - earlier
             ray.shutdown()

@@ -40,6 +40,7 @@ class ModelReplica:
         return [len(self._runner.engine.codec.encode(text)) for text in texts]
 
     async def load(self) -> Load:
+        self._runner.check()
         engine = self._runner.engine
         sequences, cost = engine.running + engine.waiting, engine.model.cost
         return Load(
@@ -56,9 +57,10 @@ class ModelReplica:
         )
 
     async def status(self) -> dict[str, int]:
-        engine = self._runner.engine
-        return {"running": len(engine.running), "waiting": len(engine.waiting), "pages": engine.model.cache.in_use}
+        self._runner.check()
+        engine, cache = self._runner.engine, self._runner.engine.model.cache
+        sequences = {"running": len(engine.running), "waiting": len(engine.waiting)}
+        return {**sequences, "pages": cache.in_use, "capacity": cache.capacity}
 
     async def check_health(self) -> None:
-        if not self._runner.alive:
-            raise RuntimeError("The engine's thread has died.")
+        self._runner.check()

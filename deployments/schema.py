@@ -1,190 +1,234 @@
-"""The body of a chat request. A field that would change the answer is honoured or refused, never ignored."""
+"""The bodies of requests. A field that would change the answer is honoured or refused, never ignored."""
 
-from typing import Annotated, Any, Literal, Self
+import json
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, ValidationError, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, StrictInt, ValidationError, model_validator
 
+from skelter.deployments.chat import ChatMessage, ResponseFormat, Tool, ToolChoice, choose_tools
 from skelter.deployments.errors import ApiError
-from skelter.engine.request import MAX_DRAFT, Message, Request, Speculation
+from skelter.deployments.fields import (
+    MAX_BIASES,
+    MAX_BODY,
+    MAX_MESSAGES,
+    MAX_SEQUENCES,
+    MAX_TOOLS,
+    Body,
+    Name,
+    Plain,
+    Stops,
+    Text,
+    compact,
+)
+from skelter.deployments.options import Options
+from skelter.engine.penalties import adjusts
+from skelter.engine.request import Request, Tools
 from skelter.graph.dag import Node
 from skelter.graph.gate import Ask, Mode
-
-MAX_BODY = 2 * 2**20  # bytes over HTTP, and characters of text by any way in
-MAX_MESSAGES = 2048
-MAX_NODES = 64
-MAX_STOPS = 16
+from skelter.graph.prompts import asking
 
 # Fields of OpenAI's and of other servers that we lack, with the values at which they do nothing.
 UNSUPPORTED: dict[str, tuple[Any, ...]] = {
-    "n": (1,),
     "best_of": (1,),
-    "logprobs": (False,),
-    "top_logprobs": (0,),
-    "logit_bias": ({},),
-    "frequency_penalty": (0,),
-    "presence_penalty": (0,),
-    "repetition_penalty": (1,),
     "repeat_penalty": (1,),
-    "top_k": (0, -1),
-    "min_p": (0,),
+    "length_penalty": (1,),
     "typical_p": (1,),
     "min_tokens": (0,),
-    "ignore_eos": (False,),
     "stop_token_ids": ([],),
-    "tools": ([],),
-    "tool_choice": ("none", "auto"),
+    "bad_words": ([],),
     "functions": ([],),
     "function_call": ("none", "auto"),
-    "response_format": ({"type": "text"},),
     "modalities": (["text"],),
     "reasoning_effort": ("none",),
     "verbosity": ("medium",),
     "chat_template_kwargs": ({},),
-    "add_generation_prompt": (True,),
-    "continue_final_message": (False,),
-    "echo": (False,),
+    "suffix": ("",),
+    **dict.fromkeys(("add_generation_prompt", "skip_special_tokens"), (True,)),
+    **dict.fromkeys(("continue_final_message", "use_beam_search", "include_stop_str_in_output"), (False,)),
     **dict.fromkeys(("audio", "web_search_options", "grammar", "json_schema", "structured_outputs"), ()),
     **dict.fromkeys(("guided_json", "guided_regex", "guided_choice", "guided_grammar", "chat_template"), ()),
+    **dict.fromkeys(("allowed_token_ids", "prompt_logprobs", "truncate_prompt_tokens"), ()),
+    # Honoured by one of the two routes.
+    "echo": (False,),
+    "tools": ([],),
+    "tool_choice": ("none", "auto"),
+    "top_logprobs": (0,),
 }
 
-
-def _joined(content: Any) -> Any:
-    if not isinstance(content, list):
-        return content
-    if not all(isinstance(part, dict) and part.get("type") == "text" for part in content):
-        raise ValueError("only parts of type 'text' are supported")
-    if not all(isinstance(part.get("text"), str) for part in content):
-        raise ValueError("a text part needs a string in 'text'")
-    return "\n".join(part["text"] for part in content)
+Alternatives = Annotated[StrictInt, Field(ge=0, le=20)]
+Bias = Annotated[float, Field(ge=-100, le=100)]
 
 
-Text = Annotated[str, Field(max_length=MAX_BODY), BeforeValidator(_joined)]
-Name = Annotated[str, Field(min_length=1, max_length=256)]
-Stops = Annotated[
-    tuple[Name, ...], Field(max_length=MAX_STOPS), BeforeValidator(lambda x: [x] if isinstance(x, str) else x)
-]
-
-
-class _Body(BaseModel):
-    @model_validator(mode="before")
-    @classmethod
-    def _null_is_unset(cls, data: Any) -> Any:
-        return {key: value for key, value in data.items() if value is not None} if isinstance(data, dict) else data
-
-
-class ChatMessage(_Body):
-    role: Literal["system", "developer", "user", "assistant"]
-    tool_calls: list[Any] = Field([], max_length=0)
-    content: Text
-    name: Name | None = None
-
-    def as_dict(self) -> Message:
-        role = "system" if self.role == "developer" else self.role
-        return {"role": role, "content": self.content, **({"name": self.name} if self.name else {})}
-
-
-class GraphNode(_Body):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
-
-    id: Name
-    prompt: str = Field(min_length=1, max_length=MAX_BODY)
-    needs: list[Name] = Field([], max_length=MAX_NODES)
-    difficulty: float = Field(1.0, ge=0, le=1)
-
-    def as_node(self) -> Node:
-        return Node(self.id, self.id, tuple(dict.fromkeys(self.needs)), self.difficulty, self.prompt)
-
-
-def _few_enough(nodes: Any) -> Any:
-    if isinstance(nodes, list) and len(nodes) > MAX_NODES and isinstance(first := nodes[MAX_NODES], dict):
-        raise ValueError(f"node {str(first.get('id'))[:256]!r} is the first past the limit of {MAX_NODES} nodes")
-    return nodes
-
-
-class Graph(_Body):
-    model_config = ConfigDict(extra="forbid")
-
-    nodes: Annotated[list[GraphNode], BeforeValidator(_few_enough)] = Field(min_length=1, max_length=MAX_NODES)
-
-
-class Options(_Body):
-    model_config = ConfigDict(extra="forbid")
-
-    speculation: Speculation = "auto"
-    draft_tokens: StrictInt | None = Field(None, ge=0, le=MAX_DRAFT)
-    quality: float | None = Field(None, ge=0, le=1)
-    graph: Graph | None = None
-
-
-class StreamOptions(_Body):
+class StreamOptions(Body):
     include_usage: bool = False
 
 
-class Prediction(_Body):
+class Prediction(Body):
     type: Literal["content"]
     content: Text
 
 
-class ChatRequest(_Body):
+class Generation(Body):
+    """What chat and text completions have in common."""
+
     model_config = ConfigDict(extra="allow")
+    default_limit: ClassVar[int | None] = None
 
     model: Name = "auto"
-    messages: list[ChatMessage] = Field(min_length=1, max_length=MAX_MESSAGES)
+    n: StrictInt = Field(1, ge=1, le=MAX_SEQUENCES)
     max_tokens: StrictInt | None = Field(None, ge=1)
     max_completion_tokens: StrictInt | None = Field(None, ge=1)
-    temperature: float = Field(1.0, ge=0, le=2)
-    top_p: float = Field(1.0, ge=0, le=1)
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: float | None = Field(None, ge=0, le=1)
+    top_k: StrictInt | None = Field(None, ge=-1)
+    min_p: float | None = Field(None, ge=0, le=1)
+    frequency_penalty: float = Field(0.0, ge=-2, le=2)
+    presence_penalty: float = Field(0.0, ge=-2, le=2)
+    repetition_penalty: float | None = Field(None, ge=0.01, le=100)
+    logit_bias: dict[int, Bias] = Field({}, max_length=MAX_BIASES)
     seed: StrictInt | None = None
     stop: Stops = ()
+    ignore_eos: bool = False
+    response_format: ResponseFormat = ResponseFormat()
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     prediction: Prediction | None = None
     cache_salt: Name | None = None
     skelter: Options = Options()
 
-    @model_validator(mode="after")
-    def _has_a_fitting_amount_of_text(self) -> Self:
-        shared, own = sum(len(message.content) for message in self.messages), [len(node.task) for node in self.nodes]
-        if not (shared or own):
-            raise ValueError("the messages are empty")
-        shared += len(self.prediction.content) if self.prediction else 0
-        if (size := shared * max(1, len(own)) + sum(own)) > MAX_BODY:
-            raise ValueError(f"its prompts come to {size} characters over all nodes; the limit is {MAX_BODY}")
-        return self
+    @abstractmethod
+    def prompts(self, mode: Mode) -> list[tuple[Ask, Request]]:
+        """Each gets `n` choices. The request has what all jobs of an answer have in common."""
 
     @property
     def nodes(self) -> list[Node]:
         return [node.as_node() for node in self.skelter.graph.nodes] if self.skelter.graph else []
 
-    def ask(self, mode: Mode) -> Ask:
-        limit = min(filter(None, (self.max_tokens, self.max_completion_tokens)), default=None)
-        conversation = [message.as_dict() for message in self.messages]
-        return Ask(conversation, mode, self.nodes, limit, self.stop, predicted=bool(self.prediction))
+    def _check_size(self, prompts: list[int]) -> None:
+        """Takes the characters or tokens of each prompt."""
+        if (sequences := self.n * len(prompts)) > MAX_SEQUENCES:
+            raise ValueError(f"n times its prompts or nodes is {sequences}; the limit is {MAX_SEQUENCES}")
+        predicted = len(self.prediction.content) if self.prediction else 0
+        if (size := self.n * sum(prompts) + sequences * predicted) > MAX_BODY:
+            raise ValueError(
+                f"its prompts come to {size} characters over all choices and nodes; the limit is {MAX_BODY}"
+            )
 
-    @property
-    def shared(self) -> Request:
-        """What all jobs of the answer have in common."""
+    def _ask(self, conversation: list[dict[str, Any]], mode: Mode, one_piece: str | None, shared: Request) -> Ask:
+        limit = min(filter(None, (self.max_tokens, self.max_completion_tokens)), default=self.default_limit)
+        if mode == "auto" and (adjusts(shared) or self.n > 1):
+            one_piece = one_piece or "penalties, or several choices"
+        return Ask(conversation, mode, self.nodes, limit, self.stop, bool(self.prediction), one_piece)
+
+    def _shared(self, logprobs: int | None) -> Request:
+        alike = {"temperature", "top_p", "min_p", "logit_bias", "seed", "ignore_eos"}
         return Request(
             prompt=[],
-            temperature=self.temperature,
-            top_p=self.top_p,
-            seed=self.seed,
+            **self.model_dump(include=alike | {"frequency_penalty", "presence_penalty", "repetition_penalty"}),
+            top_k=self.top_k and max(0, self.top_k),
+            logprobs=logprobs,
             speculation=self.skelter.speculation,
             draft_tokens=self.skelter.draft_tokens,
             prediction=self.prediction.content if self.prediction else "",
             cache_salt=self.cache_salt or "",
+            schema=self.response_format.fitting,
         )
 
 
-def parse_chat(body: bytes | dict[str, Any]) -> ChatRequest:
+class ChatRequest(Generation):
+    messages: list[ChatMessage] = Field(min_length=1, max_length=MAX_MESSAGES)
+    logprobs: bool = False
+    top_logprobs: Alternatives = 0
+    tools: Annotated[list[Tool], Field(max_length=MAX_TOOLS), AfterValidator(compact)] = Field([])
+    tool_choice: ToolChoice = "auto"
+    parallel_tool_calls: bool = True
+
+    @model_validator(mode="after")
+    def _can_be_answered(self) -> Self:
+        shared, own = sum(message.size for message in self.messages), [len(node.task) for node in self.nodes]
+        if not (shared or own):
+            raise ValueError("the messages are empty")
+        self._check_size([shared + size for size in own or [0]])
+        if self.top_logprobs and not self.logprobs:
+            raise ValueError("top_logprobs needs logprobs to be true")
+        if (field := self._needs_one_piece) and own:
+            raise ValueError(f"skelter.graph cannot be used with {field}")
+        return self
+
+    @property
+    def _tools(self) -> Tools | None:
+        return choose_tools(self.tools, self.tool_choice, self.parallel_tool_calls)
+
+    @property
+    def _needs_one_piece(self) -> str | None:
+        """A field that headings and separators, which no model writes, could not honour."""
+        fields = {
+            "tools": self._tools,
+            "response_format": self.response_format.fitting is not None,
+            "logprobs": self.logprobs,
+            "logit_bias": self.logit_bias,
+            "ignore_eos": self.ignore_eos,
+        }
+        return next((name for name, value in fields.items() if value), None)
+
+    def prompts(self, mode: Mode) -> list[tuple[Ask, Request]]:
+        conversation = [message.as_dict() for message in self.messages]
+        if named := self.response_format.json_schema:  # a grammar alone would not show it the fields' descriptions
+            schema = json.dumps(named.fitting, ensure_ascii=False)
+            conversation = asking(
+                conversation, f"{named.description}\nReply in JSON with this schema: {schema}".strip()
+            )
+        shared = replace(self._shared(self.top_logprobs if self.logprobs else None), tools=self._tools)
+        return [(self._ask(conversation, mode, self._needs_one_piece, shared), shared)]
+
+
+Tokens = Annotated[list[StrictInt], Field(min_length=1, max_length=MAX_BODY, fail_fast=True)]
+
+
+class TextRequest(Generation):
+    default_limit: ClassVar[int | None] = 16
+
+    prompt: Plain | Tokens | Annotated[list[Plain | Tokens], Field(min_length=1, max_length=MAX_SEQUENCES)]
+    logprobs: Alternatives | None = None
+    echo: bool = False
+
+    @property
+    def texts(self) -> list[Any]:
+        several = isinstance(self.prompt, list) and not isinstance(self.prompt[0], int)
+        return list(self.prompt) if several else [self.prompt]
+
+    @model_validator(mode="after")
+    def _can_be_answered(self) -> Self:
+        if not all(self.texts):
+            raise ValueError("the prompt is empty")
+        self._check_size([*map(len, self.texts)])
+        if self.nodes:
+            raise ValueError("skelter.graph needs a chat completion")
+        if self.echo and (self.logprobs is not None or not all(isinstance(text, str) for text in self.texts)):
+            raise ValueError("echo cannot be used with logprobs, or with a prompt of tokens")
+        return self
+
+    def prompts(self, mode: Mode) -> list[tuple[Ask, Request]]:
+        shared = self._shared(self.logprobs)
+        ask = self._ask([], mode, "a text to continue", shared)
+        return [(ask, replace(shared, prompt=text)) for text in self.texts]
+
+
+Kind = TypeVar("Kind", bound=Generation)
+
+
+def parse(kind: type[Kind], body: bytes | dict[str, Any]) -> Kind:
     try:
-        request = ChatRequest.model_validate_json(body) if isinstance(body, bytes) else ChatRequest.model_validate(body)
+        request = kind.model_validate_json(body) if isinstance(body, bytes) else kind.model_validate(body)
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
-        param = ".".join(map(str, first["loc"])) or None
+        # The names of a union's members are no part of the path to a field.
+        param = ".".join(str(part)[:64] for part in first["loc"] if not {"[", "-"} & set(str(part))) or None
         cause = first["msg"].removeprefix("Value error, ")
         raise ApiError(400, f"Invalid {param or 'request'}: {cause}.", param=param) from None
     for name, value in (request.model_extra or {}).items():
         if name in UNSUPPORTED and value not in UNSUPPORTED[name]:
-            raise ApiError(400, f"Skelter does not support {name}.", "unsupported_parameter", name)
+            raise ApiError(400, f"Skelter does not support {name} here.", "unsupported_parameter", name)
     return request

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from skelter.engine.config import DType, Kernels
@@ -32,7 +32,10 @@ class Settings(BaseSettings):
     gpus: NonNegativeInt | None = Field(None, description="GPUs to use in all. Those that are there if unset.")
     large_shards: PositiveInt = Field(1, description="GPUs to split the large model over.")
     parallel: Literal["layers"] = Field("layers", description="How to split it.")
+    max_requests: PositiveInt = Field(256, description="Requests to run or queue at once. More get a 429.")
+    timeout: PositiveFloat = Field(1800, description="Seconds after which an unfinished request gets an error.")
+    drain: NonNegativeFloat = Field(30, description="Seconds that a shutdown waits for unfinished requests.")
     host: str = Field("127.0.0.1", description="The address that `skelter serve` listens on.")
     port: int = Field(8000, ge=1, le=65535, description="The port that `skelter serve` listens on.")
     api_key: SecretStr | None = Field(None, min_length=1, description="The bearer token that HTTP clients must send.")
-    allow_unauthenticated: bool = Field(False, description="Listen beyond loopback without an API key.")
+    allow_unauthenticated: bool = Field(False, description="Serve even if others can get in without a key.")

@@ -31,8 +31,8 @@ class KVCache:
 
     @property
     def in_use(self) -> int:
-        """Pages that an open context holds."""
-        return len({page for context in self._open for page in context.pages})
+        """Pages that an open context holds. Another thread may ask."""
+        return len({page for context in list(self._open) for page in list(context.pages)})
 
     def longest_prefix(self, tokens: Ints, salt: str) -> tuple[int, Context | None]:
         known = [context for context in self._closed + self._open if context.salt == salt]
@@ -77,7 +77,8 @@ class KVCache:
             if common_length(older.tokens[: older.length], context.tokens[: context.length]) == older.length:
                 self._closed.remove(older)
                 self._shrink(older, 0)
-        self._closed.append(context)
+        if context.length:
+            self._closed.append(context)
 
     def trim(self, pages: int) -> list[int]:
         """Forget closed contexts, except the latest, until at most `pages` are held. Returns the free pages."""

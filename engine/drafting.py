@@ -90,7 +90,7 @@ def _foresight(sequence: Sequence, budget: Budget) -> float:
     An answer is taken for an edit until it shows otherwise. A step that is already wide has no idle arithmetic to
     give to guesses. The constants were tuned by replaying recorded answers.
     """
-    if sequence.constraint:  # a plan or one of its paragraphs: no edit, and the model has read most of its prompt
+    if sequence.request.grammar:  # a plan or one of its paragraphs: no edit, and the model has read most of its prompt
         return inf
     tokens_per_step = (sequence.counts.tokens + 12) / (sequence.counts.steps + 2)
     return 50 / (tokens_per_step * budget.rows) ** 2
@@ -105,6 +105,8 @@ def learn(sequence: Sequence, draft: Draft, samples: list[tuple[int, int | None]
     counts.accepted += len(accepted)
     counts.prediction_drafted += tree.sources.count("prediction")
     counts.prediction_accepted += sum(tree.sources[node] == "prediction" for node in accepted)
+    counts.model_drafted += tree.sources.count("model")
+    counts.model_accepted += sum(tree.sources[node] == "model" for node in accepted)
     for (token, _), copied, odds in zip(samples, draft.copy.tokens, draft.copy.odds, strict=False):
         habits.saw_copy(odds, token == copied)
         if token != copied:

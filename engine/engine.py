@@ -1,8 +1,9 @@
 """The step loop: admit, schedule, draft, run the model once, verify."""
 
+import logging
 import time
 from bisect import insort
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from functools import partial
 from math import inf
 from operator import attrgetter
@@ -10,51 +11,33 @@ from operator import attrgetter
 from skelter.engine.backend import MAX_ROWS
 from skelter.engine.batch import Span
 from skelter.engine.drafting import NO_DRAFT, Draft, Drafter, learn
-from skelter.engine.grammar import Grammars
+from skelter.engine.intake import Intake
 from skelter.engine.model import Model
-from skelter.engine.request import Delta, InvalidRequest, Refusal, Request
+from skelter.engine.request import Delta, Request
 from skelter.engine.sampling import Logits
 from skelter.engine.scheduler import MAX_RUNNING, brisk_chunk, node_width, on_turn, schedule
 from skelter.engine.sequence import Sequence
-from skelter.engine.text import Codec
 from skelter.spec.budget import Budget
 from skelter.spec.lookup import common_length
 from skelter.spec.tree import verify
+
+logger = logging.getLogger(__name__)
 
 _WORTH_WAITING = 16  # tokens that another sequence is about to compute
 _LEARNING_RATE = 0.05
 _URGENCY = attrgetter("urgency")
 
+Results = dict[Sequence, Delta | Exception]
+
 
 class Engine:
     """Not thread-safe, except for `prepare`."""
 
-    def __init__(self, model: Model, drafter: Drafter, codec: Codec, end_tokens: Collection[int]) -> None:
-        self.model, self.drafter, self.codec, self._end_tokens = model, drafter, codec, end_tokens
-        self._grammars = Grammars(codec.tokenizer, model.shape.vocabulary, end_tokens)
+    def __init__(self, model: Model, drafter: Drafter, intake: Intake) -> None:
+        self.model, self.drafter, self.codec, self.prepare = model, drafter, intake.codec, intake.prepare
         self.waiting: list[Sequence] = []
         self.running: list[Sequence] = []  # most urgent first
         self.speedup = 1.0  # of late, over one token a step at the bare step cost
-
-    def prepare(self, request: Request) -> Sequence:
-        """Tokenise a request, or raise InvalidRequest."""
-        prompt = [token for token in request.prompt if isinstance(token, int)]
-        if messages := [message for message in request.prompt if isinstance(message, dict)]:
-            prompt = self.codec.encode_chat(messages, request.opening)
-        if not prompt or min(prompt) < 0 or max(prompt) >= self.model.shape.vocabulary:
-            raise InvalidRequest(
-                Refusal("The prompt is empty or holds a token that the model lacks.", None, "messages")
-            )
-        if len(prompt) >= self.model.limit:
-            reason = (
-                f"This model's maximum context length is {self.model.limit} tokens, answer included, "
-                f"but the prompt has {len(prompt)} tokens."
-            )
-            raise InvalidRequest(Refusal(reason, "context_length_exceeded", "messages"))
-        sequence = Sequence(request, prompt, self.model.limit, self.codec, self._end_tokens)
-        if request.grammar:
-            sequence.constraint = self._grammars.start(request.grammar)
-        return sequence
 
     def add(self, sequence: Sequence) -> None:
         self.waiting.append(sequence)
@@ -79,17 +62,37 @@ class Engine:
     def busy(self) -> bool:
         return bool(self.waiting or self.running)
 
-    def step(self) -> dict[Sequence, Delta | Exception]:
-        started = time.perf_counter()
+    def step(self) -> Results:
+        """If the batch fails, its sequences are run one by one, so that only the one at fault gets the error."""
         self._make_room()
         self._admit()
-        active = self._on_turn(self.running)
+        active, results = self._on_turn(self.running), Results()
+        try:
+            self._run(active, results)
+        except Exception as error:
+            logger.warning("A step failed (%s), so its sequences are tried alone.", type(error).__name__)
+            for sequence in [each for each in active if each not in results]:
+                self._run_alone(sequence, results)
+        return results
+
+    def _run_alone(self, sequence: Sequence, results: Results) -> None:
+        if self.drafter.model:
+            self.drafter.model.forget(sequence)  # it may have run ahead in the failed step
+        sequence.last_row = None
+        try:
+            self._run([sequence], results)
+        except Exception as error:
+            results[sequence] = error
+            self.remove(sequence)
+            self.model.check()
+
+    def _run(self, active: list[Sequence], results: Results) -> None:
+        started = time.perf_counter()
         shares = schedule([sequence.pending for sequence in active], MAX_ROWS, brisk_chunk(self.model.cost))
         work = {sequence: share for sequence, share in zip(active, shares, strict=True) if share}
         drafts = self._draft(work)
         spans = [self._span(sequence, share, drafts.get(sequence, NO_DRAFT)) for sequence, share in work.items()]
 
-        results: dict[Sequence, Delta | Exception] = {}
         written = sum(sequence.length for sequence in work)
         row = 0
         for sequence in self.running:
@@ -109,7 +112,6 @@ class Engine:
             gain = (sum(sequence.length for sequence in work) - written) / len(work)
             speedup = gain * self.model.cost.seconds(len(work)) / (time.perf_counter() - started)
             self.speedup += _LEARNING_RATE * (speedup - self.speedup)
-        return results
 
     def run(self, sequences: list[Sequence]) -> Iterator[tuple[Sequence, Delta]]:
         self.waiting += sequences

@@ -1,5 +1,6 @@
 """Holds an answer to a grammar, with llguidance."""
 
+import re
 from collections import deque
 from collections.abc import Collection
 from contextlib import suppress
@@ -11,12 +12,15 @@ from tokenizers import Tokenizer
 from skelter.engine.batch import Floats
 from skelter.engine.request import InvalidRequest, Refusal
 
+# llguidance's own message quotes the answer.
+_DEAD_END = Refusal("The answer cannot go on: its schema allows no value here, or is too complex.", "invalid_schema")
+
 
 class Constraint:
     """One answer's place in its grammar."""
 
-    def __init__(self, matcher: LLMatcher) -> None:
-        self._matcher = matcher
+    def __init__(self, matcher: LLMatcher, skips_ahead: bool) -> None:
+        self._matcher, self._skips_ahead = matcher, skips_ahead
         self.forced = deque[int]()  # the next tokens, as far as the grammar leaves no choice
 
     def allows(self, token: int) -> bool:
@@ -25,19 +29,21 @@ class Constraint:
     def mask(self, logits: Floats) -> Floats:
         bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
         allowed = np.unpackbits(bits, count=len(logits), bitorder="little").view(np.bool_)
+        if self._matcher.is_error():
+            raise InvalidRequest(_DEAD_END)
         return np.where(allowed, logits, np.float32(-np.inf))
 
     def advance(self, token: int) -> None:
         if not self._matcher.consume_token(token):
-            raise RuntimeError("the grammar cannot go on")  # llguidance's own message quotes the answer
+            raise InvalidRequest(_DEAD_END)
         if self.forced:
             self.forced.popleft()
-        if not self.forced:
+        if self._skips_ahead and not self.forced:
             self.forced.extend(self._matcher.compute_ff_tokens())
 
     @property
     def complete(self) -> bool:
-        return self._matcher.is_stopped()
+        return self._matcher.is_stopped() and not self._matcher.is_error()
 
 
 class Grammars:
@@ -48,11 +54,20 @@ class Grammars:
         with suppress(ValueError):  # such a model can still answer without one
             size = max(vocabulary, tokenizer.get_vocab_size())
             self._trie = LLTokenizer(tokenizer.to_str(), size, sorted(ends) or None)
+        added = tokenizer.get_added_tokens_decoder().items()
+        # The tokens that a grammar's text never matches.
+        self.marks = {each.content: index for index, each in added if self._trie and self._trie.is_special_token(index)}
+        self._tokenizer = tokenizer
 
-    def start(self, grammar: str) -> Constraint:
+    def spell(self, token: int) -> bytes:
+        """A token may hold part of a character."""
+        return self._trie.decode_bytes([token]) if self._trie else self._tokenizer.decode([token], False).encode()
+
+    def start(self, grammar: str, skips_ahead: bool = True) -> Constraint:
         if self._trie is None:
             raise InvalidRequest(Refusal("this model's tokenizer cannot follow a grammar"))
         matcher = LLMatcher(self._trie, grammar, log_level=0)
         if matcher.is_error():
-            raise InvalidRequest(Refusal(f"the grammar is invalid: {matcher.get_error()}"))
-        return Constraint(matcher)
+            cause = re.sub(r"^at \S+ ", "", matcher.get_error().partition("\n")[0])[:500]
+            raise InvalidRequest(Refusal(f"The schema cannot be followed: {cause}", "invalid_schema"))
+        return Constraint(matcher, skips_ahead)

@@ -22,6 +22,7 @@ from skelter.engine.draft_model import DraftModel
 from skelter.engine.drafting import Drafter
 from skelter.engine.engine import Engine
 from skelter.engine.fused import backend as fused
+from skelter.engine.intake import Intake
 from skelter.engine.model import Model
 from skelter.engine.portable import PortableBackend
 from skelter.engine.scheduler import MAX_RUNNING
@@ -71,7 +72,8 @@ def assemble(
     if draft_weights and config.draft:
         small = _model(draft_weights, pages, config)
         draft = DraftModel(small, profile.drafts.get(short_name(config.draft), DraftFit()), shape.vocabulary)
-    return Engine(model, Drafter(Copier(model, profile), draft), Codec(tokenizer), end_tokens)
+    intake = Intake(Codec(tokenizer), shape.vocabulary, model.limit, end_tokens, weights.generation_config.to_dict())
+    return Engine(model, Drafter(Copier(model, profile), draft), intake)
 
 
 def load_weights(name: str, config: EngineConfig) -> PreTrainedModel:

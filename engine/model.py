@@ -50,6 +50,12 @@ class Model:
         (state,) = self.states(context, np.array([place]))
         return {name: float(state @ weights) + bias for name, (weights, bias) in self._probes.items()}
 
+    def check(self) -> None:
+        """Raises if even the plainest step fails, as all do after some faults of a GPU."""
+        if context := self.cache.open(np.zeros(1, np.int64), 1, ""):
+            self.stepper.step(pack([Span([0], 0, context.pages, outputs=1)]))
+            self.cache.close(context)
+
     def rest(self) -> None:
         for page in self.cache.trim(int(self.cache.capacity * _KEPT_AT_REST)):
             self.backend.release(page)

@@ -1,32 +1,54 @@
 """What goes into an engine and what comes out. Importing this loads no torch."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 Speculation = Literal["auto", "off", "ngram", "hidden", "attention"]
-FinishReason = Literal["stop", "length", "gate"]
-Message = dict[str, str]
+FinishReason = Literal["stop", "length", "tool_calls", "gate"]
+Message = dict[str, Any]  # as chat templates take it
+Schema = dict[str, Any]
 Readings = dict[str, float]  # of the probes in the model's profile, by name
 
 MAX_DRAFT = 128
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
-    """A chat to answer or, if `prompt` holds token ids, a text to continue."""
+class Tools:
+    definitions: list[dict[str, Any]]  # as OpenAI's API has them
+    callable: list[str]  # the names of those that may be called now
+    strict: list[str] = field(default_factory=list)  # those with a schema that is followed in full, or refused
+    required: bool = False
+    parallel: bool = True
 
-    prompt: list[Message] | list[int]
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A chat to answer, or a text to continue. A None among the sampling fields leaves it to the model's config."""
+
+    prompt: list[Message] | list[int] | str
     opening: str = ""  # the start of the answer, which is given and not returned
+    written: tuple[int, ...] = ()  # what another replica wrote and sent before it failed
     max_tokens: int | None = None
-    temperature: float = 0.0
-    top_p: float = 1.0
+    temperature: float | None = 0.0
+    top_p: float | None = 1.0
+    top_k: int | None = 0
+    min_p: float | None = 0.0
+    repetition_penalty: float | None = 1.0
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    logprobs: int | None = None  # how many alternatives to report with each token
     seed: int | None = None
     stop: tuple[str, ...] = ()
+    ignore_eos: bool = False
     speculation: Speculation = "auto"
     draft_tokens: int | None = None
     prediction: str = ""
     cache_salt: str = ""
     grammar: str = ""  # that the answer must follow, in Lark's syntax
+    schema: Schema | None = None  # that it must fit, as JSON
+    tools: Tools | None = None
     priority: float | None = None  # the time by which it should start. With one, it may have to sit out steps
     gate: float | None = None  # read the probes after the prompt, and write nothing if `split` reads this much
     by_line: bool = False  # report each line, when it ends
@@ -38,11 +60,14 @@ class Counts:
     cached: int = 0  # of the prompt's tokens
     room: int = 0  # that the context has left after the prompt
     tokens: int = 0
+    shown: int = 0  # tokens that have some of their text in the deltas so far
     steps: int = 0  # that produced tokens
     drafted: int = 0
     accepted: int = 0
     prediction_drafted: int = 0
     prediction_accepted: int = 0
+    model_drafted: int = 0
+    model_accepted: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,15 +78,28 @@ class Line:
     readings: Readings  # where the last of them was chosen
 
 
+class Logprob(NamedTuple):
+    token: bytes
+    logprob: float
+
+
+class Call(NamedTuple):
+    name: str
+    arguments: str  # JSON, unless the answer was cut off in it
+
+
 @dataclass(frozen=True, slots=True)
 class Delta:
-    """New text, and the counts so far."""
+    """What is new, and the counts so far."""
 
     text: str
     counts: Counts
     finish_reason: FinishReason | None = None
     readings: Readings = field(default_factory=dict)  # after the prompt, if the request has a gate
     lines: tuple[Line, ...] = ()
+    tokens: tuple[int, ...] = ()
+    logprobs: tuple[list[Logprob], ...] = ()  # for each of those: its own, then the likeliest tokens'
+    calls: tuple[Call, ...] = ()  # at the end
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,3 +118,7 @@ class InvalidRequest(ValueError):
 
     def __str__(self) -> str:
         return self.refusal.message
+
+
+class EngineLost(RuntimeError):
+    """The engine's thread is dead or stuck, through no fault of the request's. Another replica could take it."""

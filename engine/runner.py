@@ -1,21 +1,21 @@
 """Runs an engine on a thread of its own, and streams its output to coroutines."""
 
 import asyncio
-import logging
 import threading
 import time
 from collections.abc import AsyncGenerator, Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import inf, sqrt
 from queue import Empty, SimpleQueue
 
+from skelter.engine.backend import MAX_ROWS
 from skelter.engine.engine import Engine
-from skelter.engine.request import Delta, Request
+from skelter.engine.request import Delta, EngineLost, Request
 from skelter.engine.sequence import Sequence
 
-logger = logging.getLogger(__name__)
-
 _REST_AFTER = 2.0  # idle seconds
+_STUCK_AFTER = 60.0  # seconds in one step
+_STUCK_STEPS = 50  # or this many of the widest, for a model so slow that they take longer
 
 
 def pace(streams: int, on_gpu: bool) -> float:
@@ -27,18 +27,27 @@ def pace(streams: int, on_gpu: bool) -> float:
 class _Listener:
     send: Callable[[Delta | Exception], object]
     by_line: bool
-    held: str = ""
+    held: list[Delta] = field(default_factory=list)
     sent_at: float = -inf  # so the first text is never held back
 
     def hear(self, result: Delta | Exception, interval: float) -> None:
         if isinstance(result, Exception):
             self.send(result)
             return
-        self.held += result.text
-        due = result.lines if self.by_line else self.held and time.monotonic() - self.sent_at >= interval
-        if due or result.finish_reason:
-            self.send(replace(result, text=self.held))
-            self.held, self.sent_at = "", time.monotonic()
+        self.held.append(result)
+        on_time = time.monotonic() - self.sent_at >= interval and any(delta.text for delta in self.held)
+        if result.finish_reason or (result.lines if self.by_line else on_time):
+            self.send(_joined(self.held))
+            self.held, self.sent_at = [], time.monotonic()
+
+
+def _joined(deltas: list[Delta]) -> Delta:
+    return replace(
+        deltas[-1],
+        text="".join(delta.text for delta in deltas),
+        tokens=tuple(token for delta in deltas for token in delta.tokens),
+        logprobs=tuple(entry for delta in deltas for entry in delta.logprobs),
+    )
 
 
 class Runner:
@@ -46,19 +55,32 @@ class Runner:
         self.engine, self._on_gpu = engine, on_gpu
         self._inbox = SimpleQueue[tuple[Sequence, _Listener | None]]()  # no listener: it has gone away
         self._listeners: dict[Sequence, _Listener] = {}
+        self._streams: set[asyncio.Queue[Delta | Exception]] = set()
+        self._step_began = inf
         self._thread = threading.Thread(target=self._run, name="skelter-engine", daemon=True)
         self._thread.start()
 
-    @property
-    def alive(self) -> bool:
-        return self._thread.is_alive()
+    def check(self) -> None:
+        """If the thread is dead or stuck, raise EngineLost here and in every stream."""
+        patience = max(_STUCK_AFTER, _STUCK_STEPS * self.engine.model.cost.seconds(float(MAX_ROWS)))
+        if not self._thread.is_alive():
+            error = EngineLost("The engine's thread has died.")
+        elif time.monotonic() - self._step_began > patience:
+            error = EngineLost(f"The engine has been in one step for over {patience:.0f} s.")
+        else:
+            return
+        for results in self._streams:
+            results.put_nowait(error)
+        raise error
 
     async def stream(self, request: Request) -> AsyncGenerator[Delta]:
         """Closing the stream stops the work."""
+        self.check()
         sequence = await asyncio.to_thread(self.engine.prepare, request)
         results, loop = asyncio.Queue[Delta | Exception](), asyncio.get_running_loop()
         listener = _Listener(lambda result: loop.call_soon_threadsafe(results.put_nowait, result), request.by_line)
         self._inbox.put((sequence, listener))
+        self._streams.add(results)
         try:
             while True:
                 result = await results.get()
@@ -69,17 +91,14 @@ class Runner:
                     return
         finally:
             self._inbox.put((sequence, None))
+            self._streams.remove(results)
 
     def _run(self) -> None:
         while True:
             self._receive()
-            try:
-                results = self.engine.step()
-            except Exception as error:
-                logger.exception("A step failed, and with it the requests that were in it")
-                results = dict.fromkeys(self.engine.running or self.engine.waiting, error)
-                for sequence in results:
-                    self.engine.remove(sequence)
+            self._step_began = time.monotonic()
+            results = self.engine.step()
+            self._step_began = inf
             for sequence, result in results.items():
                 self._listeners[sequence].hear(result, pace(len(self._listeners), self._on_gpu))
 

@@ -56,10 +56,20 @@ def doubt(logits: Logits) -> float:
     return logits.doubt if isinstance(logits, Shortlist) else float(np.log(np.exp(logits - logits.max()).sum()))
 
 
+def logprobs(logits: Floats, token: int, alternatives: int) -> list[tuple[int, float]]:
+    """The token's, then those of the likeliest tokens."""
+    count = min(alternatives, len(logits))
+    best = sorted(np.argpartition(-logits, count - 1)[:count].tolist(), key=lambda each: (-logits[each], each))
+    total = float(logits.max()) + doubt(logits)
+    return [(each, float(logits[each]) - total) for each in (token, *best)]
+
+
 class Sampler:
-    def __init__(self, temperature: float, top_p: float, seed: int | None) -> None:
-        self.temperature, self._top_p = temperature, top_p
-        self.truncates = temperature > 0 and top_p < 1
+    def __init__(self, temperature: float, top_p: float, seed: int | None, top_k: int = 0, min_p: float = 0.0) -> None:
+        """The filters apply in transformers' order: top_k, top_p, min_p."""
+        self.temperature = temperature
+        self._top_p, self._top_k, self._min_p = (top_p, top_k, min_p) if temperature else (1.0, 0, 0.0)
+        self.truncates = self._top_p < 1 or bool(self._top_k or self._min_p)
         self.seed = secrets.randbits(64) if seed is None else seed % 2**64
         self._noise: dict[int, Floats] = {}
 
@@ -86,8 +96,10 @@ class Sampler:
     def sample(self, logits: Logits, position: int) -> int:
         if isinstance(logits, Shortlist):
             # Whether the winner made the list says nothing of which token it is, so a fresh draw adds no bias.
-            listed = logits.best_within(self._top_p if self.truncates else 1)
+            listed = None if self._top_k or self._min_p else logits.best_within(self._top_p)
             return self.sample(logits.fetch(), position) if listed is None else listed
+        if 0 < self._top_k < len(logits):
+            logits = np.where(logits < np.partition(logits, -self._top_k)[-self._top_k], -np.inf, logits)
         scores = self.scores(logits, position)
         self._noise.pop(position, None)
         token = int(scores.argmax())
@@ -98,6 +110,8 @@ class Sampler:
         # A token is in the nucleus if the likelier ones hold less than top_p. Testing the winner saves a sort.
         weights = np.exp((logits - logits.max()) / max(self.temperature, 1e-6))
         nucleus = self._top_p * weights.sum()
-        while (likelier := logits > logits[token]).any() and weights[likelier].sum() >= nucleus:
+        while (likelier := logits > logits[token]).any() and (
+            weights[likelier].sum() >= nucleus or weights[token] < self._min_p
+        ):
             token = int(np.where(likelier, scores, -np.inf).argmax())
         return token

@@ -10,8 +10,9 @@ from skelter.engine.batch import Ints
 from skelter.engine.cache import Context
 from skelter.engine.grammar import Constraint
 from skelter.engine.lines import Lines
-from skelter.engine.request import Counts, Delta, FinishReason, Readings, Request
-from skelter.engine.sampling import Logits, Sampler, whole
+from skelter.engine.penalties import adjust, adjusts
+from skelter.engine.request import Counts, Delta, FinishReason, Logprob, Readings, Request
+from skelter.engine.sampling import Logits, Sampler, logprobs, whole
 from skelter.engine.text import Codec, TextStream
 from skelter.spec.acceptance import Habits
 
@@ -19,7 +20,15 @@ _LEAD_IN = 8  # prompt tokens put before a prediction, so that its start is a ma
 
 
 class Sequence:
-    def __init__(self, request: Request, prompt: list[int], limit: int, codec: Codec, ends: Collection[int]) -> None:
+    def __init__(
+        self,
+        request: Request,
+        prompt: list[int],
+        limit: int,
+        codec: Codec,
+        ends: Collection[int],
+        spell: Callable[[int], bytes],
+    ) -> None:
         self.request = request
         self.buffer = np.zeros(min(limit, len(prompt) + (request.max_tokens or limit)), np.int64)
         self.buffer[: len(prompt)] = prompt
@@ -27,12 +36,21 @@ class Sequence:
         self.counts = Counts(prompt=len(prompt), room=limit - len(prompt))
         self.urgency = time.time() if request.priority is None else request.priority  # the least goes first
         self.finish_reason: FinishReason | None = None
-        self.sampler = Sampler(request.temperature, request.top_p, request.seed)
+        self.sampler = Sampler(
+            request.temperature or 0.0,
+            1.0 if request.top_p is None else request.top_p,
+            request.seed,
+            request.top_k or 0,
+            request.min_p or 0.0,
+        )
         self.constraint: Constraint | None = None
         self.readings: Readings = {}
         self._lines = Lines() if request.by_line else None
         self.context = Context(self.buffer, request.cache_salt)
-        self._text, self._unsent, self._ends = TextStream(codec.tokenizer, request.stop), "", ends
+        self._format = codec.call_format
+        trigger = self._format.trigger if request.tools and request.tools.callable else None
+        self._text, self._ends, self._spell = TextStream(codec.tokenizer, request.stop, trigger), ends, spell
+        self._unsent, self._sent, self._logprobs = "", self.length, list[list[Logprob]]()
 
         predicted = codec.encode(request.prediction)[:limit] if request.prediction else []
         self.prediction = np.array(prompt[-_LEAD_IN:] + predicted if predicted else [], np.int64)
@@ -78,32 +96,62 @@ class Sequence:
             return self.forced
         if self._lines:
             self._lines.chose(logits, self.length - 1)
-        token = self.sampler.sample(logits, self.position)
-        # The best score of all is also the best of those allowed, so a mask, which is slow, is seldom needed.
-        if not self.constraint or (not self.sampler.truncates and self.constraint.allows(token)):
-            return token
+        token = self._sample(logits)
+        if (alternatives := self.request.logprobs) is not None:
+            found = logprobs(whole(logits), token, alternatives)
+            self._logprobs.append([Logprob(self._spell(each), logprob) for each, logprob in found])
+        return token
+
+    def _sample(self, logits: Logits) -> int:
+        if adjusts(self.request):
+            logits = adjust(whole(logits), self.request, self.tokens, self.counts.prompt)
+        if not (self.constraint and self.sampler.truncates):
+            token = self.sampler.sample(logits, self.position)
+            # The best score of all is also the best of those allowed, so a mask, which is slow, is seldom needed.
+            if not self.constraint or self.constraint.allows(token):
+                return token
         return self.sampler.sample(self.constraint.mask(whole(logits)), self.position)
 
     def append(self, token: int) -> None:
         self.buffer[self.length] = token
         self.length += 1
-        self.counts.tokens += 1
-        text = "" if token in self._ends else self._text.push(token)
-        if self.constraint and token not in self._ends:
+        ends = token in self._ends and (bool(self.constraint) or not self.request.ignore_eos)
+        text = "" if ends else self._text.push(token)
+        if self.constraint and not ends:
             self.constraint.advance(token)
-        if self._text.scanner.stopped:
-            self.finish_reason, self.counts.tokens = "stop", self._text.tokens_passed
-        elif token in self._ends or (self.constraint and self.constraint.complete):
-            self.finish_reason = "stop"
+        if self._text.stopped or ends or (self.constraint and self.constraint.complete):
+            self.finish_reason = "stop" if self._text.calls is None else "tool_calls"
         elif self.length == len(self.buffer):
             self.finish_reason = "length"
-        text += self._text.scanner.flush() if self.finish_reason else ""
+        text += self._text.flush() if self.finish_reason else ""
+        self.counts.shown = self._text.tokens_passed
+        self.counts.tokens = self.counts.shown if self._text.stopped else self.position
+        if self.finish_reason and not self._text.stopped and self._text.calls is None:
+            self.counts.shown = self.position - ends  # the last ones may spell no whole character
         self._unsent += text
         if self._lines:
             self._lines.push(text, last=bool(self.finish_reason))
 
+    def replay(self) -> None:
+        """Take up where another replica left off: the grammar and the stop strings see its tokens again."""
+        for token in self.request.written:
+            self.append(token)
+        self._unsent, self._sent = "", self.length
+        if self._lines:
+            self._lines.take(lambda place: {})
+
     def take_delta(self, read: Callable[[int], Readings]) -> Delta:
         """`read` gives the probes' readings at a place that has been computed."""
-        text, self._unsent = self._unsent, ""
-        lines = self._lines.take(read) if self._lines else ()
-        return Delta(text, replace(self.counts), self.finish_reason, self.readings, lines)
+        calls = self._text.calls if self.finish_reason else None
+        delta = Delta(
+            self._unsent,
+            replace(self.counts),
+            self.finish_reason,
+            self.readings,
+            lines=self._lines.take(read) if self._lines else (),
+            tokens=tuple(self.tokens[self._sent :].tolist()),
+            logprobs=tuple(self._logprobs),
+            calls=() if calls is None else self._format.read(calls),
+        )
+        self._unsent, self._sent, self._logprobs = "", self.length, []
+        return delta

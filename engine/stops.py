@@ -10,13 +10,18 @@ class StopScanner:
         self._stops = stops
         self._held = ""
         self.stopped = False
+        self.rest = ""  # what came after the stop string
 
     def feed(self, text: str) -> str:
+        if self.stopped:
+            self.rest += text
+            return ""
         text = self._held + text
         # The string that is completed first wins, so that the result does not depend on how the text was cut up.
         if found := [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]:
-            self.stopped, self._held = True, ""
-            return text[: min(found)[1]]
+            end, start = min(found)
+            self.stopped, self._held, self.rest = True, "", text[end:]
+            return text[:start]
         earliest = max(0, len(text) - max(map(len, self._stops), default=0))
         starts = (at for at in range(earliest, len(text)) if any(stop.startswith(text[at:]) for stop in self._stops))
         cut = next(starts, len(text))

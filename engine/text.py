@@ -4,14 +4,15 @@ import re
 import secrets
 from bisect import bisect_left
 from collections.abc import Sequence
+from typing import Any
 
-from jinja2 import TemplateError
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 from transformers import PreTrainedTokenizerBase
 
-from skelter.engine.request import InvalidRequest, Message, Refusal
+from skelter.engine.request import InvalidRequest, Message, Refusal, Tools
 from skelter.engine.stops import StopScanner
+from skelter.engine.tools import find_format
 
 
 class Codec:
@@ -20,29 +21,45 @@ class Codec:
         self.tokenizer = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
         self.tokenizer.no_truncation()
         self.tokenizer.no_padding()
+        added = self.tokenizer.get_added_tokens_decoder().items()
+        # Some models do not flag their tags for tool calls and results as special.
+        self._controls = {each.content: index for index, each in added if each.special or "tool" in each.content}
         self._literal = Tokenizer.from_str(self.tokenizer.to_str())
+        self._literal.add_special_tokens(list(self._controls))
         self._literal.encode_special_tokens = True
-        added = self.tokenizer.get_added_tokens_decoder()
-        self._controls = {token.content: index for index, token in added.items() if token.special}
         longest_first = sorted(self._controls, key=len, reverse=True)
         self._control = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+        self.longest_token = max(map(len, self.tokenizer.get_vocab()))  # in characters
+        self.call_format = find_format(self._render)
 
     def encode(self, text: str) -> list[int]:
         """Plain text: a control token that is spelled out in it stays text."""
         ids: list[int] = self._literal.encode_batch_fast([text], add_special_tokens=False)[0].ids
         return ids
 
-    def encode_chat(self, messages: Sequence[Message], opening: str = "") -> list[int]:
+    def encode_prompt(self, text: str) -> list[int]:
+        """For a text completion, where the caller plays the template's part and so may use control tokens."""
+        ids: list[int] = self.tokenizer.encode_batch_fast([text])[0].ids
+        return ids[1:] if len(ids) > 1 and ids[0] == ids[1] == self._template.bos_token_id else ids
+
+    def _render(self, chat: list[Message], tools: Any, prompting: bool = False) -> str:
+        return str(self._template.apply_chat_template(chat, tools, add_generation_prompt=prompting, tokenize=False))
+
+    def encode_chat(self, messages: Sequence[Message], opening: str = "", tools: Tools | None = None) -> list[int]:
         """The prompt for the assistant's turn. Only the template can put a control token in it."""
         mark = secrets.token_hex(8)
 
-        def defuse(text: str) -> str:
-            return self._control.sub(lambda match: mark.join(match[0]), text)
+        def defuse(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {defuse(key): defuse(each) for key, each in value.items()}
+            if isinstance(value, list):
+                return [*map(defuse, value)]
+            return self._control.sub(lambda match: mark.join(match[0]), value) if isinstance(value, str) else value
 
-        chat = [{key: defuse(value) for key, value in message.items()} for message in messages]
+        offered = tools.definitions if tools and tools.callable and self.call_format.native else None
         try:
-            rendered = self._template.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
-        except TemplateError as error:
+            rendered = self._render(defuse(self.call_format.present(messages, tools)), defuse(offered), prompting=True)
+        except Exception as error:  # templates raise whatever they like
             reason = f"The model's chat template rejects these messages: {error}"
             raise InvalidRequest(Refusal(reason, param="messages")) from error
         text = f"{rendered}{defuse(opening)}"
@@ -58,12 +75,12 @@ class Codec:
 
 
 class TextStream:
-    """Decodes an answer token by token, in whole characters."""
+    """Decodes an answer token by token, in whole characters. From `trigger` on it is tool calls, and not text."""
 
-    def __init__(self, tokenizer: Tokenizer, stops: Sequence[str]) -> None:
+    def __init__(self, tokenizer: Tokenizer, stops: Sequence[str], trigger: str | None = None) -> None:
         self._tokenizer = tokenizer
-        self._decoder = DecodeStream(skip_special_tokens=True)
-        self.scanner = StopScanner(stops)
+        self._decoder = DecodeStream(skip_special_tokens=not trigger)
+        self._stops, self._trigger = StopScanner(stops), StopScanner([trigger] if trigger else [])
         self._starts: list[int] = []  # where each token's text begins
         self._decoded = self._passed = 0
 
@@ -71,9 +88,23 @@ class TextStream:
         piece = self._decoder.step(self._tokenizer, token) or ""
         self._starts.append(self._decoded)
         self._decoded += len(piece)
-        text = self.scanner.feed(piece)
+        return self._pass(self._stops.feed(self._trigger.feed(piece)))
+
+    def flush(self) -> str:
+        return self._pass(self._stops.feed(self._trigger.flush()) + self._stops.flush())
+
+    def _pass(self, text: str) -> str:
         self._passed += len(text)
         return text
+
+    @property
+    def stopped(self) -> bool:
+        return self._stops.stopped
+
+    @property
+    def calls(self) -> str | None:
+        """What has come after the trigger."""
+        return self._trigger.rest if self._trigger.stopped and not self.stopped else None
 
     @property
     def tokens_passed(self) -> int:

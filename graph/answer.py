@@ -54,6 +54,15 @@ class Answer:
                     self.route, self._reason = "direct", _NO_PLAN
         await self._run.rehearse(nodes)
 
+    @property
+    def whole(self) -> bool:
+        """Whether its text is that of one job, which has seen the stop strings."""
+        return self.route == "direct" and "answer" in self._run.work
+
+    @property
+    def writers(self) -> list[Size]:
+        return [work.model for work in self._run.work.values()]
+
     def trace(self) -> dict[str, Any]:
         nodes = describe(self._run.work, with_text=self.route == "graph")
         return {"route": self.route, "reason": self._reason, "nodes": nodes}
@@ -78,8 +87,8 @@ class Answer:
         async for text in self._live(node):
             yield text
         work = self._run.work[node.id]
-        if not self._reason and work.model == "small":
-            self._reason = "the small model keeps the quality floor"
+        if not self._reason and work.model == "small" and not work.progress.gated:
+            self._reason = work.reason if work.progress.moved else "the small model keeps the quality floor"
         outline = None if self._reason else await self._decide(work.progress)
         if not work.progress.gated:
             return

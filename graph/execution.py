@@ -138,6 +138,8 @@ class Execution:
                 async with aclosing(self._models.write(work.model, job)) as stream:
                     async for work.progress in stream:
                         work.text += work.progress.text
+                        if work.progress.moved:
+                            work.model, work.reason = "small", "the large model failed"
                         self._news.set()
             except Refused:
                 if node.task or node.urgent:

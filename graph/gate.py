@@ -39,12 +39,15 @@ class Ask:
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()
     predicted: bool = False
+    one_piece: str | None = None  # what the request has that only a direct answer can honour
 
 
 def rule_out(ask: Ask) -> str | None:
     """Why the answer must be direct, if that is plain without a model."""
     if ask.mode == "large" or ask.mode == "small":
         return f"the request asked for the {ask.mode} model"
+    if ask.one_piece:
+        return f"the request has {ask.one_piece}"
     if ask.max_tokens and ask.max_tokens < _FEWEST_TOKENS[ask.mode]:
         return "max_tokens is too small to share among points"
     if ask.mode == "graph":

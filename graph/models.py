@@ -2,16 +2,16 @@
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from skelter.routing.load import Load, Size
 
-Message = dict[str, str]
+Message = dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    messages: list[Message]
+    messages: list[Message]  # none if the request is a text to continue
     opening: str = ""
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()
@@ -52,6 +52,7 @@ class Progress:
     accepted: int = 0
     cut_off: bool = False
     gated: bool = False
+    moved: bool = False  # the large model failed, and the small one writes this
 
 
 class Refused(Exception):

@@ -12,7 +12,7 @@ _PLAN = "(List only the headings of your answer, without details.)"
 _ENGLISH = re.compile(r"\b(the|and|what|how|why|which|should|can|with|about)\b", re.IGNORECASE)
 
 
-def _asking(conversation: Sequence[Message], task: str) -> list[Message]:
+def asking(conversation: Sequence[Message], task: str) -> list[Message]:
     """The conversation with `task` added to the user's turn: some chat templates refuse two turns in a row."""
     *earlier, last = conversation
     if last["role"] != "user":
@@ -23,7 +23,7 @@ def _asking(conversation: Sequence[Message], task: str) -> list[Message]:
 def plan_messages(conversation: Sequence[Message]) -> list[Message]:
     """English words would draw an outline out of the user's language. There the grammar alone makes it one."""
     english = _ENGLISH.search(conversation[-1]["content"])
-    return _asking(conversation, _PLAN) if english else list(conversation)
+    return asking(conversation, _PLAN) if english else list(conversation)
 
 
 def heading(number: int, title: str) -> str:
@@ -35,5 +35,5 @@ def node_job(conversation: Sequence[Message], node: Node, needed: Sequence[str])
     messages, opening = list(conversation), SEPARATOR.join(filter(None, [*map(str.strip, needed), node.heading]))
     if node.task:
         material = ["Already written:", *needed] if needed else []
-        messages, opening = _asking(conversation, SEPARATOR.join([*material, node.task])), ""
+        messages, opening = asking(conversation, SEPARATOR.join([*material, node.task])), ""
     return Job(messages, opening, node.limit, node.stop, node.grammar, gate=node.gate, by_line=not node.live)

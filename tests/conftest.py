@@ -38,8 +38,14 @@ def server():
     from skelter.deployments.launch import launch
     from skelter.deployments.settings import Settings
 
-    chosen = Settings(large=LARGE, small=SMALL, port=free_port(), api_key="secret", gpus=0, kv_gib=0.5)
+    chosen = Settings(
+        large=LARGE, small=SMALL, port=free_port(), api_key="secret", gpus=0, kv_gib=0.5, max_requests=100
+    )
     with launch(chosen) as service:
         yield SimpleNamespace(
-            root=f"http://127.0.0.1:{chosen.port}", port=chosen.port, key="secret", ray=service.ray_address
+            root=f"http://127.0.0.1:{chosen.port}",
+            port=chosen.port,
+            key="secret",
+            ray=service.ray_address,
+            logs=service.logs,
         )

@@ -1,6 +1,7 @@
 """Models, prompts and helpers that tests share."""
 
 import socket
+import time
 
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
@@ -30,6 +31,14 @@ def chat(text):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def wait_for(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    return result
 
 
 class FixedCost(StepCost):

@@ -43,7 +43,7 @@ def is_loopback(address):
     return ip_address(address.ip.removeprefix("::ffff:")).is_loopback
 
 
-def test_it_serves_on_loopback_only_and_ends_cleanly_on_ctrl_c(start, tmp_path):
+def test_it_serves_on_loopback_only_and_on_ctrl_c_finishes_its_answers_and_ends_cleanly(start, tmp_path):
     process = start(save_tiny_model(tmp_path), port := free_port())
     log = ""
     while "ready" not in log:
@@ -61,7 +61,10 @@ def test_it_serves_on_loopback_only_and_ends_cleanly_on_ctrl_c(start, tmp_path):
     # Ray's API server is the process that would ask the cloud metadata addresses.
     assert not any(part.endswith("dashboard.py") for child in family for part in child.cmdline())
 
-    os.killpg(process.pid, signal.SIGINT)
+    body = {"messages": chat("w1"), "max_tokens": 500, "n": 8, "stream": True, "skelter": {"speculation": "off"}}
+    with httpx.stream("POST", f"http://127.0.0.1:{port}/v1/chat/completions", json=body, timeout=60) as unfinished:
+        os.killpg(process.pid, signal.SIGINT)
+        assert unfinished.read().count(b'"finish_reason":"length"') == 8
     assert process.wait(60) == 0
 
 

@@ -8,7 +8,6 @@ from http.client import HTTPConnection
 import httpx
 import openai
 import pytest
-from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from transformers import AutoTokenizer
 
 from support import COPY, LARGE, OPEN_QUESTION, SMALL, chat
@@ -27,35 +26,6 @@ TRACE = {
     "drafted",
     "accepted",
 }
-
-
-@pytest.fixture(scope="module")
-def client(server):
-    return openai.OpenAI(base_url=f"{server.root}/v1", api_key=server.key, max_retries=0)
-
-
-@pytest.fixture(scope="module")
-def http(server):
-    with httpx.Client(base_url=server.root, headers={"Authorization": f"Bearer {server.key}"}, timeout=120) as http:
-        yield http
-
-
-@pytest.fixture(params=["whole", "streamed"])
-def ask(client, request):
-    """Returns the text, the finish reason, the usage and the trace, having checked them against OpenAI's types."""
-
-    def ask(text, model="auto", **options):
-        options = {"model": model, "messages": chat(text), "temperature": 0, **options}
-        if request.param == "whole":
-            reply = ChatCompletion.model_validate(client.chat.completions.create(**options).to_dict())
-            return reply.choices[0].message.content, reply.choices[0].finish_reason, reply.usage, reply.skelter
-        stream = client.chat.completions.create(**options, stream=True, stream_options={"include_usage": True})
-        *chunks, last = [ChatCompletionChunk.model_validate(chunk.to_dict()) for chunk in stream]
-        assert (chunks[0].choices[0].delta.role, last.choices) == ("assistant", [])
-        text = "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
-        return text, chunks[-1].choices[0].finish_reason, last.usage, last.skelter
-
-    return ask
 
 
 def test_a_direct_answer(ask):
@@ -203,8 +173,8 @@ CYCLE = {"graph": {"nodes": [{"id": "a", "prompt": "x", "needs": ["a"]}]}}
         ({"messages": chat("x" * 3_000_000)}, 413, "limit"),
         ({"temperature": -1}, 400, "temperature"),
         ({"max_tokens": 0}, 400, "max_tokens"),
-        ({"n": 2}, 400, "does not support n"),
-        ({"response_format": {"type": "json_object"}}, 400, "response_format"),
+        ({"best_of": 2}, 400, "does not support best_of"),
+        ({"response_format": {"type": "json_schema"}}, 400, "response_format"),
         ({"skelter": {"speculaton": "off"}}, 400, "speculaton"),
         ({"skelter": {"quality": 2}}, 400, "quality"),
         ({"skelter": {"graph": {"nodes": [{"id": f"n{n}", "prompt": "x"} for n in range(70)]}}}, 400, "node 'n64'"),

@@ -1,4 +1,5 @@
 import asyncio
+import threading
 from contextlib import aclosing
 
 import numpy as np
@@ -7,7 +8,7 @@ from transformers import GenerationConfig
 
 from skelter.engine.config import EngineConfig
 from skelter.engine.loading import load_engine
-from skelter.engine.request import InvalidRequest, Request
+from skelter.engine.request import EngineLost, InvalidRequest, Request
 from skelter.engine.runner import Runner
 from support import COPY, DRAFTERS, OPEN_QUESTION, WORDS, FixedCost, chat, make_drafting_cheap, save_tiny_model
 
@@ -147,6 +148,46 @@ def test_one_sequences_failure_spares_its_neighbour(tiny):
     while tiny.busy:
         tiny.step()
     assert len(sound.output) == 5
+
+
+def test_a_sequence_that_breaks_the_whole_pass_is_found_and_the_others_write_the_same(tiny, monkeypatch):
+    sound, forward = Request([1, 2, 3], max_tokens=20), tiny.model.forward
+    expected, kept = tiny.generate(sound)[0].output, tiny.prepare(sound)
+    monkeypatch.setattr(
+        tiny.model, "forward", lambda spans: forward(spans) if all(each.tokens != [9] * 5 for each in spans) else 1 / 0
+    )
+    tiny.add(kept)
+    tiny.step()
+    tiny.add(broken := tiny.prepare(Request([9] * 5)))
+    assert isinstance(tiny.step()[broken], ZeroDivisionError)
+    while tiny.busy:
+        tiny.step()
+    assert kept.output == expected
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+@pytest.mark.parametrize("fault", ["died", "in one step"])
+def test_a_dead_or_stuck_thread_fails_the_check_and_its_streams(tiny, monkeypatch, fault):
+    release = threading.Event()
+    monkeypatch.setattr(tiny.model.stepper, "step", lambda batch: (fault == "died" or release.wait()) / 0)
+    if fault != "died":
+        monkeypatch.setattr("skelter.engine.runner._STUCK_AFTER", 0.05)
+        monkeypatch.setattr("skelter.engine.runner._STUCK_STEPS", 0)
+    runner = Runner(tiny)
+
+    async def check_for_ever():
+        while True:
+            runner.check()
+            await asyncio.sleep(0.01)
+
+    async def scenario():
+        both = asyncio.gather(anext(runner.stream(Request([1, 2]))), check_for_ever(), return_exceptions=True)
+        return await asyncio.wait_for(both, 30)
+
+    errors = asyncio.run(scenario())
+    release.set()
+    runner._thread.join()
+    assert [isinstance(error, EngineLost) and fault in str(error) for error in errors] == [True, True]
 
 
 def test_the_runner_outlives_a_failed_step_and_a_reader_that_leaves(tiny, monkeypatch):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import chisquare
-from transformers import AutoModelForCausalLM, TopPLogitsWarper
+from transformers import AutoModelForCausalLM, MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from skelter.engine.config import EngineConfig
 from skelter.engine.loading import load_engine
@@ -25,11 +25,16 @@ def p_value(counts, probabilities):
     return chisquare(*pooled).pvalue
 
 
-@pytest.mark.parametrize(("temperature", "top_p"), [(1.0, 1.0), (0.5, 1.0), (1.5, 0.7), (1.0, 0.9)])
-def test_samples_follow_the_distribution_that_transformers_would_use(temperature, top_p):
+@pytest.mark.parametrize(
+    ("temperature", "top_p", "top_k", "min_p"),
+    [(1.0, 1.0, 0, 0.0), (0.5, 1.0, 99, 0.0), (1.5, 0.7, 0, 0.0), (1.0, 0.8, 6, 0.0), (0.7, 0.9, 0, 0.2)],
+)
+def test_samples_follow_the_distribution_that_transformers_would_use(temperature, top_p, top_k, min_p):
     logits = np.random.default_rng(0).normal(size=20).astype(np.float32)
-    warped = TopPLogitsWarper(top_p)(None, torch.tensor(logits[None] / temperature))
-    sampler = Sampler(temperature, top_p, seed=0)
+    warped = torch.tensor(logits[None] / temperature)
+    for warper in (TopKLogitsWarper(top_k or 20), TopPLogitsWarper(top_p), MinPLogitsWarper(min_p)):
+        warped = warper(None, warped)
+    sampler = Sampler(temperature, top_p, 0, top_k, min_p)
     counts = np.bincount([sampler.sample(logits, position) for position in range(5000)], minlength=20)
     assert p_value(counts, warped.double().softmax(dim=1)[0].numpy()) > 0.001
 

@@ -43,7 +43,7 @@ def test_max_tokens_holds_among_forced_tokens(engine):
 
 
 def test_a_bad_grammar_is_refused(engine):
-    with pytest.raises(InvalidRequest, match="grammar is invalid"):
+    with pytest.raises(InvalidRequest, match="unknown name"):
         engine.prepare(replace(FILLED, grammar="start: missing"))
 
 

@@ -1,0 +1,50 @@
+"""One choice of a completion: an answer, with what OpenAI's API says about it."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from skelter.deployments.fleet import Fleet
+from skelter.engine.request import Call, Logprob
+from skelter.engine.stops import StopScanner
+from skelter.graph.answer import Answer
+from skelter.graph.gate import Ask
+from skelter.routing.placement import Router
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    index: int
+    text: str
+    logprobs: list[list[Logprob]]
+    calls: tuple[Call, ...] = ()
+    finish_reason: str | None = None
+
+
+class Choice:
+    def __init__(self, index: int, ask: Ask, fleet: Fleet, router: Router) -> None:
+        self.index, self.ask, self.fleet, self.answer = index, ask, fleet, Answer(ask, fleet, router)
+        self.tokens = 0
+        self._shown = 0
+
+    async def pieces(self) -> AsyncGenerator[Piece]:
+        """The last has the finish reason."""
+        answer, scanner, sent = self.answer, StopScanner(self.ask.stop), ""
+        async with aclosing(answer.stream()) as stream:
+            async for written in stream:
+                # The engine stops a direct answer itself. In a split one, a stop string may span nodes and headings.
+                if text := written if answer.whole else scanner.feed(written):
+                    sent += text
+                    yield Piece(self.index, text, self._logprobs())
+                if scanner.stopped:
+                    break
+        self.tokens = (await self.fleet.count([sent]))[0] if scanner.stopped else answer.tokens
+        calls = self.fleet.records[-1].calls
+        reason = "length" if answer.cut_off and not scanner.stopped else "tool_calls" if calls else "stop"
+        yield Piece(self.index, scanner.flush(), self._logprobs(), calls, reason)
+
+    def _logprobs(self) -> list[list[Logprob]]:
+        """Of the tokens whose text has come since the last call. An answer that has them is one job."""
+        record, first = self.fleet.records[-1], self._shown
+        self._shown = record.counts.shown
+        return record.logprobs[first : self._shown]

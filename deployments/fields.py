@@ -1,0 +1,64 @@
+"""The types and limits that request bodies are made of. All are checked before anything is tokenised or compiled."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
+from pydantic_core import PydanticSerializationError, to_json
+
+MAX_BODY = 2 * 2**20  # bytes over HTTP, and characters of text by any way in
+MAX_MESSAGES = 2048
+MAX_NODES = 64
+MAX_STOPS = 16
+MAX_SEQUENCES = 128  # choices, times prompts or nodes
+MAX_TOOLS = 128
+MAX_SCHEMA = 2**17  # bytes of one schema, and of all tools together
+MAX_DEPTH = 64  # of objects and arrays in a schema
+MAX_BIASES = 1024
+
+
+class Body(BaseModel):
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_unset(cls, data: Any) -> Any:
+        return {key: value for key, value in data.items() if value is not None} if isinstance(data, dict) else data
+
+
+def _joined(content: Any) -> Any:
+    if not isinstance(content, list):
+        return content
+    if not all(isinstance(part, dict) and part.get("type") == "text" for part in content):
+        raise ValueError("only parts of type 'text' are supported")
+    if not all(isinstance(part.get("text"), str) for part in content):
+        raise ValueError("a text part needs a string in 'text'")
+    return "\n".join(part["text"] for part in content)
+
+
+def compact(value: Any) -> Any:
+    try:
+        size = len(to_json(value))
+    except PydanticSerializationError:
+        raise ValueError("it is not JSON") from None
+    if size > MAX_SCHEMA:
+        raise ValueError(f"it comes to {size} bytes; the limit is {MAX_SCHEMA}")
+    return value
+
+
+def _shallow(schema: dict[str, Any]) -> dict[str, Any]:
+    level: list[Any] = [schema]
+    for _ in range(MAX_DEPTH):
+        inner = (each for outer in level for each in (outer.values() if isinstance(outer, dict) else outer))
+        level = [each for each in inner if isinstance(each, dict | list)]
+    if level:
+        raise ValueError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
+    return schema
+
+
+Plain = Annotated[str, Field(max_length=MAX_BODY)]
+Text = Annotated[Plain, BeforeValidator(_joined, json_schema_input_type=str | list[dict[str, str]])]
+Name = Annotated[str, Field(min_length=1, max_length=256)]
+Stops = Annotated[
+    tuple[Name, ...],
+    Field(max_length=MAX_STOPS),
+    BeforeValidator(lambda x: [x] if isinstance(x, str) else x, json_schema_input_type=str | list[str]),
+]
+JsonSchema = Annotated[dict[str, Any], AfterValidator(compact), AfterValidator(_shallow)]

@@ -1,0 +1,66 @@
+"""Checks a request against one model, and turns it into a sequence. Thread-safe, so it never holds up a step."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+from skelter.engine.grammar import Grammars
+from skelter.engine.request import InvalidRequest, Refusal, Request
+from skelter.engine.sequence import Sequence
+from skelter.engine.structure import answer_grammar
+from skelter.engine.text import Codec
+
+_NEUTRAL = {"temperature": 1.0, "top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}
+
+
+class Intake:
+    def __init__(
+        self, codec: Codec, vocabulary: int, limit: int, ends: Collection[int], generation: Mapping[str, Any]
+    ) -> None:
+        """`generation` is what the model's generation config sets."""
+        self.codec, self._vocabulary, self._limit, self._ends = codec, vocabulary, limit, ends
+        self._grammars = Grammars(codec.tokenizer, vocabulary, ends)
+        self._defaults = _NEUTRAL | {name: generation[name] for name in _NEUTRAL if generation.get(name) is not None}
+
+    def prepare(self, request: Request) -> Sequence:
+        """Raises InvalidRequest."""
+        unset: dict[str, Any] = {
+            name: value for name, value in self._defaults.items() if getattr(request, name) is None
+        }
+        request = replace(request, **unset)
+        if unknown := [token for token in request.logit_bias if not 0 <= token < self._vocabulary]:
+            raise InvalidRequest(Refusal(f"The model has no token {unknown[0]}.", param="logit_bias"))
+        grammars = self._grammars
+        sequence = Sequence(request, self._prompt(request), self._limit, self.codec, self._ends, grammars.spell)
+        structure = answer_grammar(request.schema, request.tools, self.codec.call_format, grammars.marks)
+        if grammar := request.grammar or structure:
+            # A token that the grammar forces needs no logits, unless its own probability is to be reported.
+            sequence.constraint = grammars.start(grammar, skips_ahead=request.logprobs is None)
+        sequence.replay()
+        return sequence
+
+    def _prompt(self, request: Request) -> list[int]:
+        given = request.prompt
+        messages = [message for message in given if isinstance(message, dict)] if isinstance(given, list) else []
+        param = "messages" if messages else "prompt"
+        characters = len(given) if isinstance(given, str) else sum(len(message["content"]) for message in messages)
+        if (fewest := characters // self.codec.longest_token) >= self._limit:
+            raise self._too_long(f"at least {fewest}", param)
+        if isinstance(given, str):
+            prompt = self.codec.encode_prompt(given)
+        elif messages:
+            prompt = self.codec.encode_chat(messages, request.opening, request.tools)
+        else:
+            prompt = [token for token in given if isinstance(token, int)]
+        if not prompt or min(prompt) < 0 or max(prompt) >= self._vocabulary:
+            raise InvalidRequest(Refusal("The prompt is empty or holds a token that the model lacks.", None, param))
+        if len(prompt) >= self._limit:
+            raise self._too_long(str(len(prompt)), param)
+        return prompt
+
+    def _too_long(self, tokens: str, param: str) -> InvalidRequest:
+        reason = (
+            f"This model's maximum context length is {self._limit} tokens, answer included, "
+            f"but the prompt has {tokens} tokens."
+        )
+        return InvalidRequest(Refusal(reason, "context_length_exceeded", param))
