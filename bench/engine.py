@@ -17,8 +17,8 @@ from skelter.deployments.settings import Settings
 from skelter.engine.batch import Span
 from skelter.engine.drafting import Drafter
 from skelter.engine.engine import Engine
-from skelter.engine.fused.memory import allocate
 from skelter.engine.loading import load_engine
+from skelter.engine.memory import allocate
 from skelter.engine.request import Request, Speculation
 from skelter.spec.budget import Budget
 

@@ -94,7 +94,8 @@ def kill(deployment: str) -> None:
     raise LookupError(f"No replica of {deployment} is running.")
 
 
-def _memory() -> int:
+def memory() -> int:
+    """Of all the processes that this one started. A page that they share counts once."""
     total = 0
     for process in _processes():
         with suppress(psutil.Error):
@@ -107,6 +108,7 @@ class Soak:
     http: httpx.AsyncClient
     outcomes: Counter[str] = field(default_factory=Counter)
     faults: list[str] = field(default_factory=list)
+    _may_fail: bool = False  # only the loss of the coordinator ends requests
     _answers: dict[str, str] = field(default_factory=dict)
 
     async def run(self, requests: int, clients: int, kills: int, seed: int) -> None:
@@ -120,8 +122,10 @@ class Soak:
             wave = asyncio.create_task(self._send(islice(script, (requests // 2 - first) // kills), clients))
             await asyncio.sleep(1)
             kill(victim)
+            self._may_fail = victim == "coordinator"
             await wave
             await self._healthy()
+            self._may_fail = False
         await self._send(script, clients)
         last = await self._settled_memory()
         typer.echo(f"memory: {warm / 2**20:.0f} MiB warm, {last / 2**20:.0f} MiB at the end, {last / warm:.2f}x")
@@ -146,7 +150,8 @@ class Soak:
             return outcome
         if kind == "known" and outcome == "answered" and text != self._answers[_key(body)]:
             return f"another text, {text!r}"
-        return "refused" if kind != "bad" and outcome == "status 400" else None
+        expected = ("status 400", "status 404") if kind == "bad" else ("answered", "hung up", "status 429")
+        return None if outcome in expected or self._may_fail else outcome
 
     async def _healthy(self) -> Json:
         for _ in range(300):
@@ -161,7 +166,7 @@ class Soak:
         health = await self._healthy()
         if any(health[size][name] for size in ("large", "small") for name in ("running", "waiting", "pages")):
             self.faults.append(f"work or KV pages are left over: {health}")
-        return _memory()
+        return memory()
 
 
 def _key(body: Json) -> str:

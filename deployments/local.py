@@ -51,7 +51,7 @@ def local_ray(**options: Any) -> Iterator[tuple[str, str]]:
         patch.object(Node, "start_log_monitor"),  # it polls the logs, only to echo them
     ):
         try:
-            context = ray.init("local", include_dashboard=False, object_store_memory=_OBJECT_STORE, **options)
+            context: Any = ray.init("local", include_dashboard=False, object_store_memory=_OBJECT_STORE, **options)
             yield ray.get_runtime_context().gcs_address, os.path.join(context.address_info["session_dir"], "logs")
         finally:
             ours = set(psutil.Process().children(recursive=True)) - earlier

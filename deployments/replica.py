@@ -5,6 +5,7 @@ from contextlib import aclosing
 from dataclasses import replace
 
 import ray
+from ray._common.utils import get_system_memory
 
 from skelter.deployments.local import keep_replica_on_loopback
 from skelter.engine.config import EngineConfig
@@ -21,10 +22,12 @@ class ModelReplica:
 
         keep_replica_on_loopback()
         here = ray.get_runtime_context().get_node_id()
-        # Ray knows a container's CPU quota, which the process's affinity does not show.
+        # Ray knows a container's limits on CPU and memory, which the usual calls do not show.
         allowed = next(node["Resources"].get("CPU", 1) for node in ray.nodes() if node["NodeID"] == here)
         threads = config.threads or max(1, min(cores(), int(allowed)))
-        self._runner = Runner(load_engine(replace(config, threads=threads)), on_gpu=bool(config.gpus))
+        self._runner = Runner(
+            load_engine(replace(config, threads=threads, memory=get_system_memory())), on_gpu=bool(config.gpus)
+        )
         self._size, self._cores = size, here if not config.gpus and 2 * threads > allowed else None
 
     async def generate(self, request: Request) -> AsyncGenerator[tuple[Delta | Refusal, Load]]:

@@ -23,4 +23,5 @@ class EngineConfig:
     kernels: Kernels = "auto"
     gpus: float = 0  # a share of one, or how many to split the layers over
     threads: int | None = None
+    memory: int | None = None  # bytes that the machine or its container has
     kv_gib: float | None = None

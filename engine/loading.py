@@ -166,15 +166,19 @@ def _dtype(config: EngineConfig, architecture: Any) -> torch.dtype:
 
 def _pages(config: EngineConfig, weights: PreTrainedModel, draft: PreTrainedModel | None) -> int:
     """How many pages the budget buys. The draft model gets as many, and a page has its hidden states too."""
+    memory = config.memory or psutil.virtual_memory().total
     if config.kv_gib:
         budget = config.kv_gib * _GIB
+        # Pages are touched only as they fill, so on a CPU too large a cache would be found out by a kill, under load.
+        if not config.gpus and budget > (left := memory - sum(m.get_memory_footprint() for m in (weights, draft) if m)):
+            raise RuntimeError(f"kv_gib is {config.kv_gib:g}, but its weights leave {left / _GIB:.1f} GiB of memory")
     elif config.gpus:  # layers, and so their pages, are spread evenly: the fullest device sets the limit
         torch.cuda.empty_cache()
         devices, share = range(max(1, int(config.gpus))), min(1.0, config.gpus) * _GPU_HEADROOM
         free = [torch.cuda.mem_get_info(each)[1] * share - torch.cuda.memory_reserved(each) for each in devices]
         budget = min(free) * len(devices)
     else:
-        budget = min(_CPU_KV_GIB * _GIB, psutil.virtual_memory().total / 6)
+        budget = min(_CPU_KV_GIB * _GIB, memory / 6)
     shape = Shape.of(weights)
     per_token = 4 * shape.hidden + sum(Shape.of(m).kv_values * m.dtype.itemsize for m in (weights, draft) if m)
     if budget < 2 * PAGE * per_token:

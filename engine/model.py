@@ -58,7 +58,7 @@ class Model:
 
     def rest(self) -> None:
         for page in self.cache.trim(int(self.cache.capacity * _KEPT_AT_REST)):
-            self.backend.release(page)
+            self.stepper.release(page)
 
     def _measure(self) -> StepCost:
         """Time a step at several widths, in rounds, so that a busy moment spoils no width's best time."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from skelter.engine.backend import Backend, Shape
 from skelter.engine.batch import PAGE, Batch, Floats, Ints
+from skelter.engine.memory import allocate, release
 from skelter.engine.sampling import Logits
 
 
@@ -35,6 +36,8 @@ class Stepper(Protocol):
 
     def copy(self, source: int, target: int, count: int) -> None: ...
 
+    def release(self, page: int) -> None: ...
+
 
 class HostStepper:
     """Whole rows of logits and states come to the host, which samples and ranks only what it needs."""
@@ -43,7 +46,7 @@ class HostStepper:
 
     def __init__(self, backend: Backend, shape: Shape, pages: int, state_layer: int | None) -> None:
         self.backend, self._layers = backend, [] if state_layer is None else [state_layer]
-        self._states = np.zeros((pages * PAGE, shape.hidden * len(self._layers)), np.float32)
+        self._states = allocate((pages * PAGE, shape.hidden if self._layers else 1), np.float32)
 
     def step(self, batch: Batch) -> list[Floats]:
         logits, states = self.backend.forward(batch, self._layers)
@@ -60,3 +63,7 @@ class HostStepper:
     def copy(self, source: int, target: int, count: int) -> None:
         self.backend.copy(source, target, count)
         self._states[target : target + count] = self._states[source : source + count]
+
+    def release(self, page: int) -> None:
+        self.backend.release(page)
+        release(self._states, page * PAGE, PAGE)

@@ -71,6 +71,9 @@ class CudaStepper:
         self.backend.copy(source, target, count)
         self._states[target : target + count] = self._states[source : source + count].clone()
 
+    def release(self, page: int) -> None:
+        """A graph's memory stays where it is."""
+
     def _compute(self, width: int) -> tuple[Tensor, Tensor]:
         backend, tables = self.backend, self.backend.plan.device
         tokens, positions, outputs = (each[:width] for each in (tables.tokens, tables.positions, tables.outputs))

@@ -13,9 +13,9 @@ from skelter.engine.batch import PAGE, Batch, Floats, Ints, pages_for
 from skelter.engine.fused import llama
 from skelter.engine.fused.attention import QUERIES, Pages
 from skelter.engine.fused.linear import BLOCK, Inputs, Weights, pack_weights, unpack_rows
-from skelter.engine.fused.memory import allocate, release
 from skelter.engine.fused.team import Team
 from skelter.engine.fused.tile import COLUMNS, CPU_SUPPORTED
+from skelter.engine.memory import allocate, release
 
 
 def supports(config: Any) -> bool:

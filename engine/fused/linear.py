@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from skelter.engine.batch import Floats, Ints
-from skelter.engine.fused.memory import allocate
 from skelter.engine.fused.primitives import address, bits_of, kernel, larger
 from skelter.engine.fused.scalar import ROUNDER, exp, f32, to_bf16
 from skelter.engine.fused.team import Worker, phase
 from skelter.engine.fused.tile import BF16_PAIRS, COLUMNS, INT8_PAIRS, ROWS, STEP_BYTES, multiply
+from skelter.engine.memory import allocate
 
 BLOCK = 256  # inputs multiplied at a time: the weights for them stay in the L1 cache, and int32 sums cannot overflow
 

@@ -75,6 +75,13 @@ def test_a_draft_model_with_another_tokenizer_is_refused_unless_it_was_only_the_
     assert load_engine(EngineConfig(folder, draft=SMALL, draft_optional=True)).drafter.model is None
 
 
+def test_the_cache_fits_the_memory_of_a_container_or_is_refused(tmp_path):
+    folder = save_tiny_model(tmp_path)
+    assert load_engine(EngineConfig(folder, dtype="float32", memory=6 * 2**18)).model.limit == 256
+    with pytest.raises(LoadError, match=r"kv_gib is 2, but its weights leave 1\.0 GiB"):
+        load_engine(EngineConfig(folder, kv_gib=2, memory=2**30))
+
+
 def test_another_models_profile_is_refused(tmp_path):
     with pytest.raises(LoadError, match="profile is for other/model"):
         load_engine(EngineConfig(save_tiny_model(tmp_path), profile=Profile.guess("other/model", 24, 32)))

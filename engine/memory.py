@@ -17,7 +17,10 @@ def allocate(shape: tuple[int, ...], dtype: type[T]) -> NDArray[T]:
     return np.ndarray(shape, dtype, memory)
 
 
-def release(array: NDArray[T], index: int) -> None:
-    """Give the memory of `array[index]` back to the system. It must be whole pages of an allocated array."""
+def release(array: NDArray[T], index: int, count: int = 1) -> None:
+    """Give back the memory of `array[index : index + count]`, as far as it fills the system's pages."""
     assert isinstance(array.base, mmap.mmap)
-    array.base.madvise(mmap.MADV_DONTNEED, index * array.strides[0], array.strides[0])
+    start, end = index * array.strides[0], (index + count) * array.strides[0]
+    start, end = start + -start % mmap.PAGESIZE, end - end % mmap.PAGESIZE
+    if start < end:
+        array.base.madvise(mmap.MADV_DONTNEED, start, end - start)
