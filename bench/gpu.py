@@ -119,7 +119,7 @@ def main(portable: bool = False) -> None:
     typer.echo(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
     model = random_model()
     read, baseline = reading_time(model), generate_rate(model)
-    engine = random_engine(model, "torch" if portable else "auto")
+    engine = random_engine(model, "torch" if portable else "triton")
     step_costs(engine, read)
     answer_rates(engine, baseline)
 

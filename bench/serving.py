@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import httpx
+import psutil
 import typer
 
-from skelter.bench.soak import memory
 from skelter.bench.workload import read_workload
 from skelter.deployments.launch import launch
 from skelter.deployments.settings import Settings
@@ -62,11 +62,15 @@ def field_costs(http: Send, handle: Send) -> None:
         )
 
 
+def _resident() -> int:
+    return sum(process.memory_info().rss for process in psutil.Process().children(recursive=True))
+
+
 def growth(send: Send, name: str, body: Json) -> None:
     time.sleep(3)  # until the engines rest
-    before, started, done = memory(), time.perf_counter(), threading.Event()
+    before, started, done = _resident(), time.perf_counter(), threading.Event()
     with ThreadPoolExecutor(1) as pool:
-        peak = pool.submit(lambda: max([before, *(memory() for _ in iter(partial(done.wait, 1), True))]))
+        peak = pool.submit(lambda: max([before, *(_resident() for _ in iter(partial(done.wait, 1), True))]))
         try:
             usage, seconds = send(body)["usage"], time.perf_counter() - started
         finally:

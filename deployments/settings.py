@@ -24,7 +24,7 @@ class Settings(BaseSettings):
     )
     profile: Path | None = Field(None, description="The large model's calibration profile. Found by name if unset.")
     dtype: DType = Field("auto", description="The number format; auto is the fastest that the hardware has.")
-    kernels: Kernels = Field("auto", description="auto uses the fused CPU kernels where they apply; torch never does.")
+    kernels: Kernels = Field("auto", description="torch turns the fused CPU kernels off; triton adds those for a GPU.")
     threads: PositiveInt | None = Field(
         None, description="CPU threads for each model. All of its node's cores if unset."
     )

@@ -6,7 +6,7 @@ from typing import Literal
 from skelter.spec.profile import Profile
 
 DType = Literal["auto", "bfloat16", "float16", "float32"]
-Kernels = Literal["auto", "torch"]
+Kernels = Literal["auto", "torch", "triton"]
 
 # What a model's folder must hold. Hub repositories also carry other formats, which can be many times larger.
 MODEL_FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model"]

@@ -112,7 +112,7 @@ def _fits_triton(weights: PreTrainedModel, config: EngineConfig) -> bool:
     devices, shape = {parameter.device for parameter in weights.parameters()}, Shape.of(weights)
     window = getattr(weights.config.get_text_config(), "sliding_window", None) or MAX_ROWS
     return (
-        config.kernels == "auto"
+        config.kernels == "triton"
         and devices == {torch.device("cuda", 0)}
         and torch.cuda.get_device_capability(0) >= (8, 0)
         and find_spec("triton") is not None
@@ -149,7 +149,7 @@ def _refuse_inexact(config: Any) -> None:
 
 
 def _fusable(config: EngineConfig, architecture: Any) -> bool:
-    return config.kernels == "auto" and not config.gpus and fused.supports(architecture)
+    return config.kernels != "torch" and not config.gpus and fused.supports(architecture)
 
 
 def _dtype(config: EngineConfig, architecture: Any) -> torch.dtype:

@@ -11,6 +11,7 @@ from skelter.engine.request import Call, Message, Tools
 
 Render = Callable[[list[Message], list[dict[str, Any]] | None], str]  # messages and tools, with no generation prompt
 
+_QUESTION = {"role": "user", "content": "Go."}
 _PROBE_ARGUMENTS = {"probe_key": 1}
 _INSTRUCTIONS = """You are a helpful assistant with these functions:
 <tools>{}</tools>
@@ -30,6 +31,7 @@ class CallFormat:
     between: str | None = '}, {"name": "'  # None if the template takes one call a turn
     after: str = "}]</tool_call>"
     native: bool = False  # the template itself presents tools, calls and results
+    briefed_by: str = "system"  # otherwise, the role whose message presents the tools
 
     @property
     def trigger(self) -> str:
@@ -69,9 +71,9 @@ class CallFormat:
             chat.append(message)
         if not tools or not tools.callable:
             return chat
-        own = [chat.pop(0)["content"]] if chat[0]["role"] == "system" else []
+        own = [chat.pop(0)["content"]] if chat[0]["role"] == self.briefed_by else []
         instructions = _INSTRUCTIONS.format(_json([tool["function"] for tool in tools.definitions]))
-        return [{"role": "system", "content": "\n\n".join([*own, instructions])}, *chat]
+        return [{"role": self.briefed_by, "content": "\n\n".join([instructions, *own])}, *chat]
 
 
 def _json(value: Any) -> str:
@@ -80,14 +82,15 @@ def _json(value: Any) -> str:
 
 def find_format(render: Render) -> CallFormat:
     """Have the template write made-up calls, and take what it puts around them. Without JSON there, use our own."""
-    try:
-        before, middle, after = _around(render, ["probe_one"])
-    except Exception:  # templates raise whatever they like
-        return CallFormat()
-    found = CallFormat(before.lstrip(), middle, None, after.rstrip(), native=True)
+    found = CallFormat(briefed_by="user")
+    with suppress(Exception):  # templates refuse with whatever they like
+        render([{"role": "system", "content": "Help."}, _QUESTION], None)
+        found = CallFormat()
     with suppress(Exception):
+        before, middle, after = _around(render, ["probe_one"])
+        found = CallFormat(before.lstrip(), middle, None, after.rstrip(), native=True)
         found = replace(found, between=_around(render, ["probe_one", "probe_two"])[2])
-    return found if found.before and found.middle else CallFormat()
+    return found
 
 
 def _around(render: Render, names: list[str]) -> list[str]:
@@ -98,13 +101,12 @@ def _around(render: Render, names: list[str]) -> list[str]:
         {"id": "a1b2c3d4e", "type": "function", "function": {"name": name, "arguments": _PROBE_ARGUMENTS}}
         for name in names
     ]
-    question = {"role": "user", "content": "Go."}
-    start, end = render([question, {"role": "assistant", "content": "probe_text"}], tools).split("probe_text")
-    whole = render([question, {"role": "assistant", "content": "", "tool_calls": calls}], tools)
+    start, end = render([_QUESTION, {"role": "assistant", "content": "probe_text"}], tools).split("probe_text")
+    whole = render([_QUESTION, {"role": "assistant", "content": "", "tool_calls": calls}], tools)
     start = start.rstrip()  # some put a space before text, and none before a call
     if "probe_purpose" not in start or not whole.startswith(start):
         raise ValueError("the template does not present tools")
     parts = re.split("|".join([*names, re.escape(json.dumps(_PROBE_ARGUMENTS))]), whole[len(start) :].removesuffix(end))
-    if len(parts) != 2 * len(names) + 1:
-        raise ValueError("the template does not write arguments as JSON")
+    if len(parts) != 2 * len(names) + 1 or "probe_key" in "".join(parts) or not (parts[0].strip() and parts[1]):
+        raise ValueError("the template does not write a mark, then each name and its arguments as JSON")
     return parts

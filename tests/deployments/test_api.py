@@ -85,6 +85,15 @@ def test_plan_gives_the_decision_and_its_reason_without_answering(http, messages
     assert all(set(node) >= TRACE and not node["tokens"] for node in trace["nodes"])
 
 
+def test_a_short_follow_up_is_routed_on_the_whole_conversation(http):
+    def reading(question, answer):
+        messages = [*chat(question), {"role": "assistant", "content": answer}, *chat("Tell me more.")]
+        reason = http.post("/v1/plan", json={"messages": messages}).json()["reason"]
+        return float(reason.rpartition("gate ")[2].rstrip(")"))
+
+    assert reading(OPEN_QUESTION, "There are many ways.") > reading("Solve 3x + 7 = 22.", "x is 5.") + 0.2
+
+
 def test_a_verdict_waits_for_the_points(http):
     body = {"model": "graph", "messages": chat("Should I get a tablet or an e-reader for my commute?")}
     *earlier, last = http.post("/v1/plan", json=body).json()["nodes"]

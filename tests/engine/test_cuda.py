@@ -129,7 +129,9 @@ def test_a_shortlist_holds_the_best_tokens_and_the_doubt_and_reports_a_nan():
 )
 def test_a_family_matches_generate_with_every_drafter_and_a_seed_gives_one_answer(tmp_path, model_type, options):
     folder = save_tiny_model(tmp_path, model_type, num_hidden_layers=2, **options)
-    engine = make_drafting_cheap(load_engine(EngineConfig(folder, draft=folder, dtype="float32", gpus=1, kv_gib=0.01)))
+    engine = make_drafting_cheap(
+        load_engine(EngineConfig(folder, draft=folder, dtype="float32", kernels="triton", gpus=1, kv_gib=0.01))
+    )
     assert isinstance(engine.model.stepper, CudaStepper)
     prompt, model = TOKENS[:300], AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
     sequences = engine.generate(*(Request(prompt, max_tokens=60, speculation=mode) for mode in DRAFTERS))

@@ -34,6 +34,7 @@ TEMPLATES = {
     ),
     "listed": template("[TOOL_CALLS]{{ m.tool_calls | map(attribute='function') | list | tojson }}"),
     "not json": template("{% for c in m.tool_calls %}<call {{ c.function.name }}/>{% endfor %}"),
+    "no system": "{{ raise_exception('no') if messages[0].role == 'system' }}" + template(""),
     "no tools": None,
 }
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
