@@ -49,10 +49,13 @@ class Completion:
 
     async def chunks(self) -> AsyncGenerator[Json]:
         """Nothing comes before the first text, so a refusal can still be an HTTP status."""
-        left = len(self._choices)
+        left, opened = len(self._choices), 0
         async with aclosing(self._pieces()) as pieces:
             async for piece in pieces:
-                chunk = {**self._head, "object": self._shape.chunk, "choices": [self._shape.delta(piece)]}
+                while opened < piece.index:  # OpenAI's client needs to meet the choices in order
+                    yield self._chunk(Piece(opened, "", []))
+                    opened += 1
+                opened, chunk = max(opened, piece.index + 1), self._chunk(piece)
                 left -= bool(piece.finish_reason)
                 if left or self.request.stream_options.include_usage:
                     yield chunk
@@ -64,6 +67,9 @@ class Completion:
         async with self._supervised():
             await self._choices[0].answer.plan()
         return self._choices[0].answer.trace()
+
+    def _chunk(self, piece: Piece) -> Json:
+        return {**self._head, "object": self._shape.chunk, "choices": [self._shape.delta(piece)]}
 
     async def _pieces(self) -> AsyncGenerator[Piece]:
         """The choices are written by a task of their own, so that a slow reader holds no place in the queue."""

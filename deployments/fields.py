@@ -26,11 +26,11 @@ class Body(BaseModel):
 def _joined(content: Any) -> Any:
     if not isinstance(content, list):
         return content
-    if not all(isinstance(part, dict) and part.get("type") == "text" for part in content):
+    if not all(isinstance(part, dict) and part.get("type") in ("text", "refusal") for part in content):
         raise ValueError("only parts of type 'text' are supported")
-    if not all(isinstance(part.get("text"), str) for part in content):
+    if not all(isinstance(part.get(part["type"]), str) for part in content):
         raise ValueError("a text part needs a string in 'text'")
-    return "\n".join(part["text"] for part in content)
+    return "\n".join(part[part["type"]] for part in content)
 
 
 def compact(value: Any) -> Any:

@@ -8,7 +8,7 @@ from math import inf
 
 from skelter.deployments.jobs import to_progress, to_request
 from skelter.deployments.remote import Replica, ReplicaLost
-from skelter.engine.request import Call, Counts, InvalidRequest, Logprob, Request
+from skelter.engine.request import Call, Counts, InvalidRequest, Logprob, Readings, Request
 from skelter.graph.gate import Mode
 from skelter.graph.models import Job, Progress, Refused
 from skelter.routing.load import Load, Size
@@ -23,6 +23,8 @@ class Record:
     """What a job has produced, apart from its text."""
 
     model: Size
+    node: int  # a job that is redone has the same
+    readings: Readings = field(default_factory=dict)
     counts: Counts = field(default_factory=Counts)
     logprobs: list[list[Logprob]] = field(default_factory=list)
     calls: tuple[Call, ...] = ()
@@ -39,12 +41,12 @@ class Fleet:
         return [await each.load() for size, each in self._replicas.items() if size == "large" or not each.down]
 
     async def write(self, model: Size, job: Job) -> AsyncGenerator[Progress]:
-        self.records.append(record := Record(model))
+        self.records.append(record := Record(model, job.stream))
         request, losses = to_request(job, self._shared), 0
         optional = model == "small" and self._mode != "small"  # the graph redoes such a job itself
         movable = self._may_move and model == "large"
         while True:
-            moved, replica = record.model != model, self._replicas[record.model]
+            moved, replica, lost = record.model != model, self._replicas[record.model], record.counts
             movable &= not request.written
             # A stand-in does not split an answer that is not bound to be split.
             sent = replace(request, gate=None) if moved and request.gate != -inf else request
@@ -52,9 +54,10 @@ class Fleet:
                 async with aclosing(replica.generate(sent, patient=not (optional or movable))) as deltas:
                     async for delta in deltas:
                         request = replace(request, written=request.written + delta.tokens)
-                        record.counts, record.calls = delta.counts, delta.calls
+                        record.counts, record.calls = delta.counts.after(lost), delta.calls
+                        record.readings = delta.readings or record.readings
                         record.logprobs += delta.logprobs
-                        yield to_progress(delta, moved)
+                        yield to_progress(replace(delta, counts=record.counts, readings=record.readings), moved)
                 return
             except Exception as error:
                 if movable and not request.written and (moved or not isinstance(error, InvalidRequest)):

@@ -106,8 +106,10 @@ class Generation(Body):
     def nodes(self) -> list[Node]:
         return [node.as_node() for node in self.skelter.graph.nodes] if self.skelter.graph else []
 
-    def _check_size(self, prompts: list[int]) -> None:
+    def _check(self, prompts: list[int]) -> None:
         """Takes the characters or tokens of each prompt."""
+        if self.ignore_eos and self.response_format.fitting is not None:
+            raise ValueError("ignore_eos cannot be used with response_format")
         if (sequences := self.n * len(prompts)) > MAX_SEQUENCES:
             raise ValueError(f"n times its prompts or nodes is {sequences}; the limit is {MAX_SEQUENCES}")
         predicted = len(self.prediction.content) if self.prediction else 0
@@ -150,16 +152,20 @@ class ChatRequest(Generation):
         shared, own = sum(message.size for message in self.messages), [len(node.task) for node in self.nodes]
         if not (shared or own):
             raise ValueError("the messages are empty")
-        self._check_size([shared + size for size in own or [0]])
+        self._check([shared + size for size in own or [0]])
         if self.top_logprobs and not self.logprobs:
             raise ValueError("top_logprobs needs logprobs to be true")
+        if self.ignore_eos and self._tools:
+            raise ValueError("ignore_eos cannot be used with tools")
         if (field := self._needs_one_piece) and own:
             raise ValueError(f"skelter.graph cannot be used with {field}")
         return self
 
     @property
     def _tools(self) -> Tools | None:
-        return choose_tools(self.tools, self.tool_choice, self.parallel_tool_calls)
+        tools = choose_tools(self.tools, self.tool_choice, self.parallel_tool_calls)
+        # A model that is shown no tools needs holding back only if it has calls to imitate.
+        return tools if tools and (tools.callable or any(message.tool_calls for message in self.messages)) else None
 
     @property
     def _needs_one_piece(self) -> str | None:
@@ -203,7 +209,7 @@ class TextRequest(Generation):
     def _can_be_answered(self) -> Self:
         if not all(self.texts):
             raise ValueError("the prompt is empty")
-        self._check_size([*map(len, self.texts)])
+        self._check([*map(len, self.texts)])
         if self.nodes:
             raise ValueError("skelter.graph needs a chat completion")
         if self.echo and (self.logprobs is not None or not all(isinstance(text, str) for text in self.texts)):

@@ -7,7 +7,7 @@ from typing import Any
 
 from skelter.deployments.choice import Choice, Piece
 from skelter.deployments.schema import ChatRequest, Generation, TextRequest
-from skelter.engine.request import Call, Logprob
+from skelter.engine.request import Call, Counts, Logprob
 
 Json = dict[str, Any]
 
@@ -82,10 +82,10 @@ class TextShape:
 
 def usage(request: Generation, choices: Sequence[Choice]) -> Json:
     """A prompt counts once, however many choices or points share it. Each node of a caller's graph has its own."""
-    prompts = []
+    prompts: list[Counts] = []
     for choice in choices[:: request.n]:
-        read = [record.counts for record in choice.fleet.records if record.counts.prompt]
-        prompts += read if request.nodes else read[:1]
+        read = [record for record in choice.fleet.records if record.counts.prompt]
+        prompts += {record.node: record.counts for record in (read if request.nodes else read[:1])}.values()
     jobs = [record.counts for choice in choices for record in choice.fleet.records]
     prompt, written = sum(job.prompt for job in prompts), sum(choice.tokens for choice in choices)
     predicted = sum(job.prediction_accepted for job in jobs)

@@ -16,6 +16,17 @@ from skelter.engine.request import InvalidRequest, Refusal
 _DEAD_END = Refusal("The answer cannot go on: its schema allows no value here, or is too complex.", "invalid_schema")
 
 
+def unfollowable(cause: str) -> InvalidRequest:
+    """llguidance's message has a place in the grammar before the cause, and a listing after it."""
+    words = re.sub(r"(?s)^at \S+ |\n\s*\d+ \| .*", "", cause).split()
+    return InvalidRequest(Refusal(f"The schema cannot be followed: {' '.join(words)[:500]}", "invalid_schema"))
+
+
+def check(grammar: str) -> None:
+    if error := LLMatcher.validate_grammar(grammar):
+        raise unfollowable(error)
+
+
 class Constraint:
     """One answer's place in its grammar."""
 
@@ -40,6 +51,10 @@ class Constraint:
             self.forced.popleft()
         if self._skips_ahead and not self.forced:
             self.forced.extend(self._matcher.compute_ff_tokens())
+
+    def end(self) -> None:
+        if not self._matcher.is_accepting():
+            raise InvalidRequest(_DEAD_END)
 
     @property
     def complete(self) -> bool:
@@ -66,8 +81,9 @@ class Grammars:
     def start(self, grammar: str, skips_ahead: bool = True) -> Constraint:
         if self._trie is None:
             raise InvalidRequest(Refusal("this model's tokenizer cannot follow a grammar"))
+        if any(mark in grammar for mark in self.marks):  # forced text that spells a control token would become one
+            grammar = f'%llguidance {{"no_forcing": true}}\n{grammar}'
         matcher = LLMatcher(self._trie, grammar, log_level=0)
         if matcher.is_error():
-            cause = re.sub(r"^at \S+ ", "", matcher.get_error().partition("\n")[0])[:500]
-            raise InvalidRequest(Refusal(f"The schema cannot be followed: {cause}", "invalid_schema"))
+            raise unfollowable(matcher.get_error())
         return Constraint(matcher, skips_ahead)

@@ -1,11 +1,11 @@
 """What goes into an engine and what comes out. Importing this loads no torch."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, NamedTuple
 
 Speculation = Literal["auto", "off", "ngram", "hidden", "attention"]
-FinishReason = Literal["stop", "length", "tool_calls", "gate"]
+FinishReason = Literal["stop", "length", "gate"]
 Message = dict[str, Any]  # as chat templates take it
 Schema = dict[str, Any]
 Readings = dict[str, float]  # of the probes in the model's profile, by name
@@ -68,6 +68,11 @@ class Counts:
     prediction_accepted: int = 0
     model_drafted: int = 0
     model_accepted: int = 0
+
+    def after(self, lost: "Counts") -> "Counts":
+        """With the work of a replica that was lost. The counts of tokens take in its part already."""
+        work = [each.name for each in fields(self) if each.name.endswith(("steps", "drafted", "accepted"))]
+        return replace(self, **{name: getattr(self, name) + getattr(lost, name) for name in work})
 
 
 @dataclass(frozen=True, slots=True)

@@ -47,9 +47,7 @@ class Sequence:
         self.readings: Readings = {}
         self._lines = Lines() if request.by_line else None
         self.context = Context(self.buffer, request.cache_salt)
-        self._format = codec.call_format
-        trigger = self._format.trigger if request.tools and request.tools.callable else None
-        self._text, self._ends, self._spell = TextStream(codec.tokenizer, request.stop, trigger), ends, spell
+        self._text, self._ends, self._spell = TextStream(codec, request), ends, spell
         self._unsent, self._sent, self._logprobs = "", self.length, list[list[Logprob]]()
 
         predicted = codec.encode(request.prediction)[:limit] if request.prediction else []
@@ -115,18 +113,19 @@ class Sequence:
     def append(self, token: int) -> None:
         self.buffer[self.length] = token
         self.length += 1
-        ends = token in self._ends and (bool(self.constraint) or not self.request.ignore_eos)
+        ends = token in self._ends and not self.request.ignore_eos
         text = "" if ends else self._text.push(token)
-        if self.constraint and not ends:
+        if self.constraint and ends:
+            self.constraint.end()
+        elif self.constraint:
             self.constraint.advance(token)
-        if self._text.stopped or ends or (self.constraint and self.constraint.complete):
-            self.finish_reason = "stop" if self._text.calls is None else "tool_calls"
-        elif self.length == len(self.buffer):
-            self.finish_reason = "length"
-        text += self._text.flush() if self.finish_reason else ""
+        done = ends or bool(self.constraint and self.constraint.complete)
+        if done or self._text.stopped or self.length == len(self.buffer):
+            text += self._text.end()
+            self.finish_reason = "stop" if done or self._text.stopped else "length"
         self.counts.shown = self._text.tokens_passed
         self.counts.tokens = self.counts.shown if self._text.stopped else self.position
-        if self.finish_reason and not self._text.stopped and self._text.calls is None:
+        if self.finish_reason and not (self._text.stopped or self.request.tools):
             self.counts.shown = self.position - ends  # the last ones may spell no whole character
         self._unsent += text
         if self._lines:
@@ -142,7 +141,6 @@ class Sequence:
 
     def take_delta(self, read: Callable[[int], Readings]) -> Delta:
         """`read` gives the probes' readings at a place that has been computed."""
-        calls = self._text.calls if self.finish_reason else None
         delta = Delta(
             self._unsent,
             replace(self.counts),
@@ -151,7 +149,7 @@ class Sequence:
             lines=self._lines.take(read) if self._lines else (),
             tokens=tuple(self.tokens[self._sent :].tolist()),
             logprobs=tuple(self._logprobs),
-            calls=() if calls is None else self._format.read(calls),
+            calls=self._text.calls,
         )
         self._unsent, self._sent, self._logprobs = "", self.length, []
         return delta

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 from transformers import PreTrainedTokenizerBase
 
-from skelter.engine.request import InvalidRequest, Message, Refusal, Tools
+from skelter.engine.request import Call, InvalidRequest, Message, Refusal, Request, Tools
 from skelter.engine.stops import StopScanner
 from skelter.engine.tools import find_format
 
@@ -75,23 +75,34 @@ class Codec:
 
 
 class TextStream:
-    """Decodes an answer token by token, in whole characters. From `trigger` on it is tool calls, and not text."""
+    """Decodes an answer token by token, in whole characters, and keeps its tool calls apart from its text."""
 
-    def __init__(self, tokenizer: Tokenizer, stops: Sequence[str], trigger: str | None = None) -> None:
-        self._tokenizer = tokenizer
-        self._decoder = DecodeStream(skip_special_tokens=not trigger)
-        self._stops, self._trigger = StopScanner(stops), StopScanner([trigger] if trigger else [])
+    def __init__(self, codec: Codec, request: Request) -> None:
+        self._codec, self._request = codec, request
+        triggers = [codec.call_format.trigger] if request.tools and request.tools.callable else []
+        # Some decoders drop the space before a text's first word. That suits a turn, but not the rest of a text.
+        goes_on = request.opening or not all(isinstance(each, dict) for each in request.prompt)
+        self._decoder = DecodeStream(codec.encode("a") if goes_on else None, skip_special_tokens=not triggers)
+        self._stops, self._trigger = StopScanner(request.stop), StopScanner(triggers)
         self._starts: list[int] = []  # where each token's text begins
         self._decoded = self._passed = 0
+        self.calls: tuple[Call, ...] = ()
 
     def push(self, token: int) -> str:
-        piece = self._decoder.step(self._tokenizer, token) or ""
+        piece = self._decoder.step(self._codec.tokenizer, token) or ""
         self._starts.append(self._decoded)
         self._decoded += len(piece)
         return self._pass(self._stops.feed(self._trigger.feed(piece)))
 
-    def flush(self) -> str:
-        return self._pass(self._stops.feed(self._trigger.flush()) + self._stops.flush())
+    def end(self) -> str:
+        """Reads the calls, and returns the text that was held back."""
+        form, tools, is_json = self._codec.call_format, self._request.tools, self._request.schema is not None
+        held = self._trigger.flush()
+        if self._trigger.stopped and not self.stopped:
+            # A JSON answer may hold the trigger in a string.
+            self.calls = () if is_json and self._passed else form.read(self._trigger.rest)
+            held = form.trigger + self._trigger.rest if is_json and not self.calls else ""
+        return self._pass(self._stops.feed("" if tools and tools.required else held) + self._stops.flush())
 
     def _pass(self, text: str) -> str:
         self._passed += len(text)
@@ -100,11 +111,6 @@ class TextStream:
     @property
     def stopped(self) -> bool:
         return self._stops.stopped
-
-    @property
-    def calls(self) -> str | None:
-        """What has come after the trigger."""
-        return self._trigger.rest if self._trigger.stopped and not self.stopped else None
 
     @property
     def tokens_passed(self) -> int:

@@ -105,9 +105,11 @@ def test_a_saturated_large_model_is_spared_only_what_the_quality_floor_allows(as
 
     def models(quality):
         options = {"graph": {"nodes": nodes}, "quality": quality}
-        return {node["model"] for node in ask("Go.", max_tokens=240, extra_body={"skelter": options})[3]["nodes"]}
+        _, _, usage, trace = ask("Go.", max_tokens=240, extra_body={"skelter": options})
+        return {node["model"] for node in trace["nodes"]}, usage.prompt_tokens
 
-    assert (models(0.1), models(1)) == ({"large", "small"}, {"large"})
+    (mixed, prompts), (large, same) = models(0.1), models(1)
+    assert (mixed, large, prompts) == ({"large", "small"}, {"large"}, same)
 
 
 def test_a_node_with_two_dependencies_gets_both(ask):

@@ -41,6 +41,7 @@ def formatted(schema):
         ({"logit_bias": {"one": 1}}, "logit_bias.one"),
         ({"logit_bias": {"1": float("nan")}}, "logit_bias.1"),
         ({"response_format": {"type": "json_object", "schema": {}}}, "response_format.schema"),
+        ({"ignore_eos": True, "tools": [TOOL]}, "ignore_eos cannot"),
         ({"echo": True}, "does not support echo"),
     ],
 )

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import jsonschema
 import numpy as np
 import pytest
 import torch
@@ -91,12 +92,20 @@ def test_json_is_valid_and_the_same_with_every_drafter(engine):
     assert [set(json.loads(text)) for text in texts] == [{"name", "age"}]
 
 
+def test_control_tokens_and_the_widest_bounds_in_a_schema_give_an_answer_that_fits(engine):
+    fields = {"a": {"const": "x<|im_end|>y"}, "b": {"type": "integer", "minimum": -(2**63), "maximum": 2**63 - 1}}
+    schema = {**PERSON, "properties": fields, "required": [*fields]}
+    found = deltas(engine, Request(chat("Set b to 7."), schema=schema, max_tokens=60))
+    jsonschema.validate(json.loads("".join(delta.text for delta in found)), schema)
+
+
 @pytest.mark.parametrize(
     ("schema", "cause"),
     [
         ({"type": "array", "uniqueItems": True}, "uniqueItems"),
         ({"$ref": "other.json"}, "other.json"),
         ({"$ref": "#"}, "no value"),
+        ({"enum": [2**53 + 1]}, "a number beyond"),
     ],
 )
 def test_a_schema_that_cannot_be_followed_is_refused_with_the_cause(engine, schema, cause):

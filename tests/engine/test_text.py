@@ -1,8 +1,10 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import AutoTokenizer
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
+from skelter.engine.request import Request
 from skelter.engine.stops import StopScanner
 from skelter.engine.text import Codec, TextStream
 from support import SMALL, chat
@@ -33,7 +35,7 @@ def test_control_tokens_in_a_message_stay_text(codec, tokenizer):
 
 @given(st.text(st.sampled_from("a é\n漢字👩‍👧🎉")))
 def test_streamed_text_is_the_whole_text_in_whole_characters(codec, text):
-    stream = TextStream(codec.tokenizer, ())
+    stream = TextStream(codec, Request(chat("Hi")))
     assert "".join(map(stream.push, codec.encode(text))) == text
 
 
@@ -45,6 +47,14 @@ def test_the_text_before_the_first_stop_string_is_passed_on_however_it_is_cut_up
     ends = [whole[:end] for end in range(len(whole) + 1) if whole[:end].endswith(tuple(stops))]
     expected = min(ends[0].removesuffix(stop) for stop in stops) if ends else whole
     assert (passed + scanner.flush(), scanner.stopped) == (expected, bool(ends))
+
+
+def test_a_decoder_that_drops_a_leading_space_does_so_only_at_the_start_of_a_turn():
+    pieces = Tokenizer(models.WordLevel({"▁a": 0, "▁Paris": 1}, unk_token="▁a"))
+    pieces.pre_tokenizer, pieces.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    codec = Codec(PreTrainedTokenizerFast(tokenizer_object=pieces))
+    requests = [Request(chat("Where?")), Request(chat("Where?"), opening="In"), Request("It is in")]
+    assert [TextStream(codec, request).push(1) for request in requests] == ["Paris", " Paris", " Paris"]
 
 
 def test_only_what_could_start_a_stop_string_is_held_back():

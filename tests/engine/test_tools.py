@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 from skelter.engine.intake import Intake
-from skelter.engine.request import Call, Request, Tools
+from skelter.engine.request import Call, InvalidRequest, Request, Tools
 from skelter.engine.text import Codec
 from skelter.engine.tools import CallFormat
 from support import SMALL, chat
@@ -54,10 +54,10 @@ def intake(request):
     return made
 
 
-def write(intake, text, **options):
+def write(intake, text, schema=None, **options):
     """The delta if a model wrote this and then ended, or None if the grammar would not let it."""
     tools = Tools(DEFINITIONS, **{"callable": ["weather", "time"], **options})
-    sequence = intake.prepare(Request(chat("Hi"), tools=tools, stop=("Łódź",)))
+    sequence = intake.prepare(Request(chat("Hi"), tools=tools, schema=schema, stop=("Łódź",)))
     for token in [*intake.codec.tokenizer.encode(text).ids, 2]:
         if not sequence.finish_reason:
             if not sequence.constraint.allows(token):
@@ -70,7 +70,7 @@ def test_calls_in_the_models_own_form_are_allowed_and_read_back_and_no_stop_stri
     form = intake.codec.call_format
     calls = CALLS if form.between else CALLS[:1]
     delta = write(intake, "Let me see.\n" + form.write(calls))
-    assert (delta.text, delta.calls, delta.finish_reason) == ("Let me see.\n", calls, "tool_calls")
+    assert (delta.text, delta.calls, delta.finish_reason) == ("Let me see.\n", calls, "stop")
 
 
 def test_the_grammar_holds_the_model_to_the_choice_of_tools(intake):
@@ -85,6 +85,26 @@ def test_the_grammar_holds_the_model_to_the_choice_of_tools(intake):
     if form.between:
         single = write(intake, form.write(CALLS), parallel=False)
         assert single is None or single.calls == CALLS[:1]
+
+
+def test_beside_tools_a_json_answer_may_mention_a_call_unless_calls_are_bare_json(intake):
+    trigger = intake.codec.call_format.trigger
+    if trigger.startswith("{"):
+        with pytest.raises(InvalidRequest, match="bare JSON"):
+            write(intake, "{}", schema={})
+        return
+    text = json.dumps({"name": trigger if trigger == "<tool_call>" and not intake.codec.call_format.native else "Ann"})
+    delta = write(intake, text, schema={"type": "object"})
+    assert (delta.text, delta.calls) == (text, ())
+    assert write(intake, intake.codec.call_format.write(CALLS), schema={"type": "object"}).calls == CALLS
+
+
+def test_parameters_that_cannot_be_enforced_are_refused_by_name_only_if_strict(intake):
+    parameters = {"properties": {"price": {"type": "string", "pattern": "^(?!0)"}}}
+    definitions = [{"type": "function", "function": {"name": "pay", "parameters": parameters}}]
+    assert intake.prepare(Request(chat("Hi"), tools=Tools(definitions, ["pay"]))).constraint
+    with pytest.raises(InvalidRequest, match=r"in pay, .*look-around"):
+        intake.prepare(Request(chat("Hi"), tools=Tools(definitions, ["pay"], strict=["pay"])))
 
 
 def test_the_prompt_shows_tools_calls_and_results_and_none_of_them_can_hold_a_control_token(intake):
