@@ -17,6 +17,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The server starts last, as even an idle Ray stalls kernels that need every core."""
+    items.sort(key=lambda item: "server" in item.fixturenames)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _no_settings_of_the_developers_own(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

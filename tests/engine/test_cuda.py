@@ -23,9 +23,10 @@ needs_gpu = pytest.mark.skipif(not GPU, reason="needs a GPU")
 TOKENS = np.random.default_rng(0).integers(0, 32, 400).tolist()
 PAGES = [5, 1, 3, 7, 2, 8, 4]
 WINDOWS = {"sliding_window": 270, "layer_types": ["sliding_attention", "full_attention"]}
+FEW_HEADS = {"num_attention_heads": 2, "num_key_value_heads": 1}  # the interpreter is slow
 FAMILIES = {
     "llama": {"num_attention_heads": 6, "hidden_size": 96, "head_dim": 24},
-    "gemma2": {**WINDOWS, "attn_logit_softcapping": 0.5, "head_dim": 24},
+    "gemma2": {**WINDOWS, "attn_logit_softcapping": 0.5, "head_dim": 24, **FEW_HEADS},
 }
 
 
