@@ -25,6 +25,7 @@ class Work:
     model: Size = "large"
     reason: str = ""  # for the choice of model
     placement: Placement | None = None
+    replica: str = ""
     text: str = ""  # never takes back what it has held
     progress: Progress = field(default_factory=Progress)
     start: float | None = None
@@ -113,7 +114,9 @@ class Execution:
             tasks = {node: self._task(work) for node, work in self.work.items()}
             for placement in self._router.dispatch(dag, tasks, ready, fleet, self._began):
                 placed.append(work := self.work[placement.node])
-                work.placement, work.model, work.reason = placement, fleet[placement.replica].size, placement.reason
+                load = fleet[placement.replica]
+                work.placement, work.model, work.reason = placement, load.size, placement.reason
+                work.replica = load.replica
         for work in placed if self._only else ():
             work.model, work.reason = self._only or "large", "the request named its model"
         return placed
@@ -132,7 +135,7 @@ class Execution:
         node, needed = work.node, [self.work[need] for need in work.node.needs]
         job = node_job(self._conversation, node, [need.node.heading + need.text for need in needed])
         priority = work.placement.priority if work.placement and not node.urgent else None
-        job = replace(job, priority=priority, stream=list(self.work).index(node.id))
+        job = replace(job, priority=priority, stream=list(self.work).index(node.id), replica=work.replica)
         if self._only or work.model == "large" or not await self._try_small(work, job):
             try:
                 async with aclosing(self._models.write(work.model, job)) as stream:

@@ -21,6 +21,7 @@ class Job:
     by_line: bool = False
     greedy: bool = False  # whatever sampling the request asks for
     stream: int = 0  # jobs of one request that differ in this get independent samples
+    replica: str = ""  # that the router chose, if it has been asked
 
 
 class Line(Protocol):

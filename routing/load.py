@@ -18,6 +18,7 @@ class Load:
     queue: tuple[float, ...] = ()  # the priorities of its nodes, running or waiting, in rising order
     backlog: int = 0  # prompt tokens still to compute
     cores: str | None = None  # the same for replicas that take turns on the same CPU cores
+    replica: str = ""  # its name
 
     @property
     def sequences(self) -> int:
