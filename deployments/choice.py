@@ -1,6 +1,6 @@
 """One choice of a completion: an answer, with what OpenAI's API says about it."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 
@@ -9,6 +9,7 @@ from skelter.engine.request import Call, Logprob
 from skelter.engine.stops import StopScanner
 from skelter.graph.answer import Answer
 from skelter.graph.gate import Ask
+from skelter.graph.models import Mark
 from skelter.routing.placement import Router
 
 
@@ -19,6 +20,7 @@ class Piece:
     logprobs: list[list[Logprob]]
     calls: tuple[Call, ...] = ()
     finish_reason: str | None = None
+    marks: Sequence[Mark] = ()
 
 
 class Choice:
@@ -34,14 +36,18 @@ class Choice:
             async for written in stream:
                 # The engine stops a direct answer itself. In a split one, a stop string may span nodes and headings.
                 if text := written if answer.whole else scanner.feed(written):
+                    yield self._piece(text, len(sent))
                     sent += text
-                    yield Piece(self.index, text, self._logprobs())
                 if scanner.stopped:
                     break
         self.tokens = (await self.fleet.count([sent]))[0] if scanner.stopped else answer.tokens
         calls = self.fleet.records[-1].calls
         reason = "length" if answer.cut_off and not scanner.stopped else "tool_calls" if calls else "stop"
-        yield Piece(self.index, scanner.flush(), self._logprobs(), calls, reason)
+        yield self._piece(scanner.flush(), len(sent), calls, reason)
+
+    def _piece(self, text: str, start: int, calls: tuple[Call, ...] = (), reason: str | None = None) -> Piece:
+        marks = self.answer.sources.marks[start : start + len(text)]
+        return Piece(self.index, text, self._logprobs(), calls, reason, marks)
 
     def _logprobs(self) -> list[list[Logprob]]:
         """Of the tokens whose text has come since the last call. An answer that has them is one job."""

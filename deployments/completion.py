@@ -15,12 +15,14 @@ from skelter.deployments.metrics import Metrics
 from skelter.deployments.remote import ReplicaLost
 from skelter.deployments.schema import ChatRequest, TextRequest
 from skelter.deployments.shapes import ChatShape, Json, TextShape, usage
+from skelter.deployments.spans import Spans
 from skelter.graph.dag import InvalidGraph
 from skelter.graph.models import Refused
 
 logger = logging.getLogger("ray.serve")  # which adds the request's id to each line
 
 _HUNG_UP = 499
+_NEWS = Piece(0, "", [])  # that the graph has changed
 
 
 class Completion:
@@ -38,8 +40,12 @@ class Completion:
         name = f"{self._shape.prefix}-{uuid.uuid4().hex}"
         self._head = {"id": name, "created": int(time.time()), "model": request.model}
         self._began = time.monotonic()
+        self._spans = Spans(request) if isinstance(request, ChatRequest) and request.skelter.live else None
 
     async def whole(self) -> Json:
+        if self._spans:
+            self._metrics.requests.labels(400).inc()
+            raise ApiError(400, "Invalid request: skelter.live needs stream to be true.", param="skelter.live")
         parts = defaultdict[int, list[Piece]](list)
         async for piece in self._pieces():
             parts[piece.index].append(piece)
@@ -48,20 +54,22 @@ class Completion:
         return {**self._head, "object": self._shape.whole, "choices": choices, **ending}
 
     async def chunks(self) -> AsyncGenerator[Json]:
-        """Nothing comes before the first text, so a refusal can still be an HTTP status."""
-        left, opened = len(self._choices), 0
+        """Nothing comes until the models have taken the request, so a refusal can still be an HTTP status."""
+        left, opened, answer = len(self._choices), 0, self._choices[0].answer
         async with aclosing(self._pieces()) as pieces:
             async for piece in pieces:
+                if piece is _NEWS and not (opened or answer.accepted):
+                    continue
                 while opened < piece.index:  # OpenAI's client needs to meet the choices in order
                     yield self._chunk(Piece(opened, "", []))
                     opened += 1
                 opened, chunk = max(opened, piece.index + 1), self._chunk(piece)
                 left -= bool(piece.finish_reason)
                 if left or self.request.stream_options.include_usage:
-                    yield chunk
+                    yield {**chunk, "skelter": self._live(piece)} if self._spans else chunk
         if self.request.stream_options.include_usage:
-            chunk = {**chunk, "choices": [], "usage": usage(self.request, self._choices)}
-        yield {**chunk, "skelter": self._choices[0].answer.trace()}
+            piece, chunk = _NEWS, {**chunk, "choices": [], "usage": usage(self.request, self._choices)}
+        yield {**chunk, "skelter": self._live(piece, last=True) if self._spans else answer.trace()}
 
     async def plan(self) -> Json:
         async with self._supervised():
@@ -71,9 +79,15 @@ class Completion:
     def _chunk(self, piece: Piece) -> Json:
         return {**self._head, "object": self._shape.chunk, "choices": [self._shape.delta(piece)]}
 
+    def _live(self, piece: Piece, last: bool = False) -> Json:
+        assert self._spans
+        return {**self._choices[0].answer.live_trace(last), "spans": self._spans.cut(piece.text, piece.marks)}
+
     async def _pieces(self) -> AsyncGenerator[Piece]:
         """The choices are written by a task of their own, so that a slow reader holds no place in the queue."""
         queue = asyncio.Queue[Piece | None]()
+        if self._spans:  # a chunk gets its trace as it leaves, so one that is waiting will bring the news
+            self._choices[0].answer.watch(lambda: queue.put_nowait(_NEWS) if queue.empty() else None)
         writing = asyncio.create_task(self._write_all(queue))
         writing.add_done_callback(lambda _: queue.put_nowait(None))
         try:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from skelter.engine.request import Delta, Request
-from skelter.graph.models import Job, Progress
+from skelter.graph.models import Job, Mark, Progress
 
 
 def to_request(job: Job, shared: Request) -> Request:
@@ -27,6 +27,7 @@ def to_progress(delta: Delta, moved: bool = False) -> Progress:
     counts = delta.counts
     return Progress(
         text=delta.text,
+        marks=[Mark(*mark) for mark in delta.marks],
         lines=delta.lines,
         readings=delta.readings,
         room=counts.room,

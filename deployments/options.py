@@ -41,3 +41,4 @@ class Options(Body):
     quality: float | None = Field(None, ge=0, le=1)
     timeout: float | None = Field(None, gt=0)
     graph: Graph | None = None
+    live: bool = False

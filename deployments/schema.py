@@ -3,6 +3,7 @@
 import json
 from abc import abstractmethod
 from dataclasses import replace
+from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, ConfigDict, Field, StrictInt, ValidationError, model_validator
@@ -122,7 +123,9 @@ class Generation(Body):
         limit = min(filter(None, (self.max_tokens, self.max_completion_tokens)), default=self.default_limit)
         if mode == "auto" and (adjusts(shared) or self.n > 1):
             one_piece = one_piece or "penalties, or several choices"
-        return Ask(conversation, mode, self.nodes, limit, self.stop, bool(self.prediction), one_piece)
+        return Ask(
+            conversation, mode, self.nodes, limit, self.stop, bool(self.prediction), one_piece, self.skelter.live
+        )
 
     def _shared(self, logprobs: int | None) -> Request:
         alike = {"temperature", "top_p", "min_p", "logit_bias", "seed", "ignore_eos"}
@@ -136,6 +139,7 @@ class Generation(Body):
             prediction=self.prediction.content if self.prediction else "",
             cache_salt=self.cache_salt or "",
             schema=self.response_format.fitting,
+            live=self.skelter.live,
         )
 
 
@@ -153,6 +157,8 @@ class ChatRequest(Generation):
         if not (shared or own):
             raise ValueError("the messages are empty")
         self._check([shared + size for size in own or [0]])
+        if self.skelter.live and self.n > 1:
+            raise ValueError("skelter.live cannot be used with an n over 1")
         if self.top_logprobs and not self.logprobs:
             raise ValueError("top_logprobs needs logprobs to be true")
         if self.ignore_eos and self._tools:
@@ -161,7 +167,7 @@ class ChatRequest(Generation):
             raise ValueError(f"skelter.graph cannot be used with {field}")
         return self
 
-    @property
+    @cached_property
     def _tools(self) -> Tools | None:
         tools = choose_tools(self.tools, self.tool_choice, self.parallel_tool_calls)
         # A model that is shown no tools needs holding back only if it has calls to imitate.
@@ -210,8 +216,8 @@ class TextRequest(Generation):
         if not all(self.texts):
             raise ValueError("the prompt is empty")
         self._check([*map(len, self.texts)])
-        if self.nodes:
-            raise ValueError("skelter.graph needs a chat completion")
+        if self.nodes or self.skelter.live:
+            raise ValueError(f"skelter.{'graph' if self.nodes else 'live'} needs a chat completion")
         if self.echo and (self.logprobs is not None or not all(isinstance(text, str) for text in self.texts)):
             raise ValueError("echo cannot be used with logprobs, or with a prompt of tokens")
         return self

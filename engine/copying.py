@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle
 
 import numpy as np
 
@@ -23,10 +24,11 @@ class Copy:
     tokens: list[int]
     odds: list[float]
     source: Source = "context"
+    positions: range = range(0)  # in the source, which a copy may go round more than once
 
     def attach(self, tree: Tree, node: int = ROOT) -> Tree:
-        for token, odds in zip(self.tokens, self.odds, strict=True):
-            node = tree.add(node, token, odds, self.source)
+        for token, odds, origin in zip(self.tokens, self.odds, cycle(self.positions)):
+            node = tree.add(node, token, odds, self.source, origin)
         return tree
 
 
@@ -76,4 +78,4 @@ class Copier:
         odds = sequence.habits.copy_odds(getattr(self.profile.copies, ranking), match, len(tokens))
         if fixed is None:
             count = max(1, int(np.count_nonzero(odds.cumprod() > _HOPELESS)))
-        return Copy(tokens[:count].tolist(), odds[:count].tolist(), source)
+        return Copy(tokens[:count].tolist(), odds[:count].tolist(), source, match.positions)

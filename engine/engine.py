@@ -186,7 +186,10 @@ class Engine:
                 return sequence.take_delta(read)
         first_place, samples = sequence.length, []
         for token, node in verify(draft.tree, lambda node: sequence.choose(logits[node + 1])):
-            sequence.append(token)
+            if node is None:
+                sequence.append(token)
+            else:
+                sequence.append(token, draft.tree.sources[node], draft.tree.origins[node])
             samples.append((token, node))
             if sequence.finish_reason:
                 break

@@ -6,6 +6,7 @@ from typing import Any
 
 from skelter.engine.grammar import Grammars
 from skelter.engine.request import InvalidRequest, Refusal, Request
+from skelter.engine.sampling import Sampler
 from skelter.engine.sequence import Sequence
 from skelter.engine.structure import answer_grammar
 from skelter.engine.text import Codec
@@ -24,14 +25,14 @@ class Intake:
 
     def prepare(self, request: Request) -> Sequence:
         """Raises InvalidRequest."""
-        unset: dict[str, Any] = {
-            name: value for name, value in self._defaults.items() if getattr(request, name) is None
-        }
-        request = replace(request, **unset)
+        given = {name: value for name in _NEUTRAL if (value := getattr(request, name)) is not None}
+        chosen: dict[str, Any] = self._defaults | given
+        request = replace(request, **chosen)
+        sampler = Sampler(chosen["temperature"], chosen["top_p"], request.seed, chosen["top_k"], chosen["min_p"])
         if unknown := [token for token in request.logit_bias if not 0 <= token < self._vocabulary]:
             raise InvalidRequest(Refusal(f"The model has no token {unknown[0]}.", param="logit_bias"))
-        grammars = self._grammars
-        sequence = Sequence(request, self._prompt(request), self._limit, self.codec, self._ends, grammars.spell)
+        grammars, prompt = self._grammars, self._prompt(request)
+        sequence = Sequence(request, prompt, self._limit, self.codec, self._ends, grammars.spell, sampler)
         structure = answer_grammar(request.schema, request.tools, self.codec.call_format, grammars.marks)
         if grammar := request.grammar or structure:
             # A token that the grammar forces needs no logits, unless its own probability is to be reported.

@@ -52,6 +52,7 @@ class Request:
     priority: float | None = None  # the time by which it should start. With one, it may have to sit out steps
     gate: float | None = None  # read the probes after the prompt, and write nothing if `split` reads this much
     by_line: bool = False  # report each line, when it ends
+    live: bool = False  # report at once that a chat is accepted, and then where each character came from
 
 
 @dataclass(slots=True)
@@ -88,6 +89,14 @@ class Logprob(NamedTuple):
     logprob: float
 
 
+class Mark(NamedTuple):
+    """Where a character came from. The turn is the request's opening and then the answer."""
+
+    source: Literal["copied", "draft", "generated", "fixed"]
+    within: int | Literal["turn", "prediction"] | None = None  # what it was copied from; a number is a message's
+    offset: int = 0
+
+
 class Call(NamedTuple):
     name: str
     arguments: str  # JSON, unless the answer was cut off in it
@@ -105,6 +114,7 @@ class Delta:
     tokens: tuple[int, ...] = ()
     logprobs: tuple[list[Logprob], ...] = ()  # for each of those: its own, then the likeliest tokens'
     calls: tuple[Call, ...] = ()  # at the end
+    marks: tuple[Mark, ...] = ()  # for each character of the text, if the request is live
 
 
 @dataclass(frozen=True, slots=True)

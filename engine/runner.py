@@ -47,6 +47,7 @@ def _joined(deltas: list[Delta]) -> Delta:
         text="".join(delta.text for delta in deltas),
         tokens=tuple(token for delta in deltas for token in delta.tokens),
         logprobs=tuple(entry for delta in deltas for entry in delta.logprobs),
+        marks=tuple(mark for delta in deltas for mark in delta.marks),
     )
 
 
@@ -79,6 +80,8 @@ class Runner:
         sequence = await asyncio.to_thread(self.engine.prepare, request)
         results, loop = asyncio.Queue[Delta | Exception](), asyncio.get_running_loop()
         listener = _Listener(lambda result: loop.call_soon_threadsafe(results.put_nowait, result), request.by_line)
+        if request.live:
+            results.put_nowait(Delta("", replace(sequence.counts)))
         self._inbox.put((sequence, listener))
         self._streams.add(results)
         try:

@@ -13,8 +13,10 @@ from skelter.engine.lines import Lines
 from skelter.engine.penalties import adjust, adjusts
 from skelter.engine.request import Counts, Delta, FinishReason, Logprob, Readings, Request
 from skelter.engine.sampling import Logits, Sampler, logprobs, whole
+from skelter.engine.sources import Sources
 from skelter.engine.text import Codec, TextStream
 from skelter.spec.acceptance import Habits
+from skelter.spec.tree import Source
 
 _LEAD_IN = 8  # prompt tokens put before a prediction, so that its start is a match too
 
@@ -28,6 +30,7 @@ class Sequence:
         codec: Codec,
         ends: Collection[int],
         spell: Callable[[int], bytes],
+        sampler: Sampler,
     ) -> None:
         self.request = request
         self.buffer = np.zeros(min(limit, len(prompt) + (request.max_tokens or limit)), np.int64)
@@ -36,13 +39,7 @@ class Sequence:
         self.counts = Counts(prompt=len(prompt), room=limit - len(prompt))
         self.urgency = time.time() if request.priority is None else request.priority  # the least goes first
         self.finish_reason: FinishReason | None = None
-        self.sampler = Sampler(
-            request.temperature or 0.0,
-            1.0 if request.top_p is None else request.top_p,
-            request.seed,
-            request.top_k or 0,
-            request.min_p or 0.0,
-        )
+        self.sampler = sampler
         self.constraint: Constraint | None = None
         self.readings: Readings = {}
         self._lines = Lines() if request.by_line else None
@@ -52,6 +49,7 @@ class Sequence:
 
         predicted = codec.encode(request.prediction)[:limit] if request.prediction else []
         self.prediction = np.array(prompt[-_LEAD_IN:] + predicted if predicted else [], np.int64)
+        self._sources = Sources(codec, request, _LEAD_IN) if request.live else None
         self.habits = Habits()
         self.last_row: int | None = None  # in the last batch, of the token before the newest
         self.draft_context: Context | None = None
@@ -110,11 +108,15 @@ class Sequence:
                 return token
         return self.sampler.sample(self.constraint.mask(whole(logits)), self.position)
 
-    def append(self, token: int) -> None:
+    def append(self, token: int, source: Source | None = None, origin: int = 0) -> None:
+        """A token that a draft guessed comes with its source, and its position there."""
         self.buffer[self.length] = token
         self.length += 1
         ends = token in self._ends and not self.request.ignore_eos
+        decoded = self._text.decoded
         text = "" if ends else self._text.push(token)
+        if self._sources:
+            self._sources.add(self._text.decoded - decoded, source, origin, forced=self.forced is not None)
         if self.constraint and ends:
             self.constraint.end()
         elif self.constraint:
@@ -135,9 +137,7 @@ class Sequence:
         """Take up where another replica left off: the grammar and the stop strings see its tokens again."""
         for token in self.request.written:
             self.append(token)
-        self._unsent, self._sent = "", self.length
-        if self._lines:
-            self._lines.take(lambda place: {})
+        self.take_delta(lambda place: {})
 
     def take_delta(self, read: Callable[[int], Readings]) -> Delta:
         """`read` gives the probes' readings at a place that has been computed."""
@@ -150,6 +150,7 @@ class Sequence:
             tokens=tuple(self.tokens[self._sent :].tolist()),
             logprobs=tuple(self._logprobs),
             calls=self._text.calls,
+            marks=self._sources.take(len(self._unsent)) if self._sources else (),
         )
         self._unsent, self._sent, self._logprobs = "", self.length, []
         return delta

@@ -1,12 +1,12 @@
 """The grammar, in llguidance's Lark syntax, of an answer that must be JSON or may call tools."""
 
 import json
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from skelter.engine.grammar import check, unfollowable
 from skelter.engine.request import InvalidRequest, Refusal, Schema, Tools
+from skelter.engine.text import any_of
 from skelter.engine.tools import CallFormat
 
 # With fixed spacing most punctuation is forced, and a model cannot spend its answer on blanks.
@@ -55,7 +55,7 @@ def answer_grammar(schema: Schema | None, tools: Tools | None, form: CallFormat,
         return f"start: TEXT\n{no_call}" + r" & ~/(?s)\s*<.*/" * (
             form.trigger.startswith("<") and form.trigger not in marks
         )
-    mark = re.compile(f"({'|'.join(map(re.escape, sorted(marks, key=len, reverse=True))) or '(?!)'})")
+    mark = any_of(marks)
 
     def exactly(text: str) -> str:
         parts = filter(None, mark.split(text))

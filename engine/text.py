@@ -3,8 +3,9 @@
 import re
 import secrets
 from bisect import bisect_left
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from sys import maxsize
+from typing import Any, Literal, NamedTuple
 
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
@@ -15,6 +16,20 @@ from skelter.engine.stops import StopScanner
 from skelter.engine.tools import find_format
 
 
+def any_of(tokens: Iterable[str]) -> re.Pattern[str]:
+    """Finds tokens as a tokenizer does, the longest first. Its `split` gives text and tokens by turns."""
+    return re.compile(f"({'|'.join(map(re.escape, sorted(tokens, key=len, reverse=True))) or '(?!)'})")
+
+
+class Passage(NamedTuple):
+    """A stretch of a rendered prompt that is the caller's own text."""
+
+    start: int
+    end: int
+    within: int | Literal["turn"]  # a number is a message's
+    skipped: int = 0  # blanks at the start of that text, which a template may trim
+
+
 class Codec:
     def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
         self._template = tokenizer
@@ -23,12 +38,11 @@ class Codec:
         self.tokenizer.no_padding()
         added = self.tokenizer.get_added_tokens_decoder().items()
         # Some models do not flag their tags for tool calls and results as special.
-        self._controls = {each.content: index for index, each in added if each.special or "tool" in each.content}
+        controls = [each.content for _, each in added if each.special or "tool" in each.content]
         self._literal = Tokenizer.from_str(self.tokenizer.to_str())
-        self._literal.add_special_tokens(list(self._controls))
+        self._literal.add_special_tokens(controls)
         self._literal.encode_special_tokens = True
-        longest_first = sorted(self._controls, key=len, reverse=True)
-        self._control = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+        self._control = any_of(controls)
         self.longest_token = max(map(len, self.tokenizer.get_vocab()))  # in characters
         self.call_format = find_format(self._render)
 
@@ -47,6 +61,34 @@ class Codec:
 
     def encode_chat(self, messages: Sequence[Message], opening: str = "", tools: Tools | None = None) -> list[int]:
         """The prompt for the assistant's turn. Only the template can put a control token in it."""
+        parts = self._parts(messages, opening, tools)
+        return [token for by, text in parts for token in by.encode_batch_fast([text], add_special_tokens=False)[0].ids]
+
+    def token_ends(self, text: str, by: Tokenizer | None = None) -> list[int]:
+        """In characters. The tokens are those of `encode`, unless another tokenizer is given."""
+        return [end for _, end in (by or self._literal).encode_batch([text], add_special_tokens=False)[0].offsets]
+
+    def lay_out(self, messages: Sequence[Message], request: Request) -> tuple[list[int], list[Passage]]:
+        """Where each token of a chat's prompt ends, and where the messages and the assistant's turn lie in it."""
+        ends, text = list[int](), ""
+        for by, part in self._parts(messages, request.opening, request.tools):
+            ends += [len(text) + end for end in self.token_ends(part, by)]
+            text += part
+        # A search could find a message's words in the template's own, so it is rendered again with a flag on each.
+        flag, passages, start = secrets.token_hex(8), [], 0
+        flagged = [
+            {**message, "content": re.sub(r"(?=\S)", f"{flag}{index}{flag}", message["content"], count=1)}
+            for index, message in enumerate(messages)
+        ]
+        pieces = "".join(part for _, part in self._parts(flagged, request.opening, request.tools)).split(flag)
+        for before, index in zip(pieces[::2], pieces[1::2], strict=False) if "".join(pieces[::2]) == text else ():
+            start, content = start + len(before), messages[int(index)]["content"]
+            if text.startswith(words := content.strip(), start):
+                passages.append(Passage(start, start + len(words), int(index), content.index(words)))
+        return ends, [*passages, Passage(len(text) - len(request.opening), maxsize, "turn")]
+
+    def _parts(self, messages: Sequence[Message], opening: str, tools: Tools | None) -> list[tuple[Tokenizer, str]]:
+        """The prompt's text, each part with the tokenizer that is to read it."""
         mark = secrets.token_hex(8)
 
         def defuse(value: Any) -> Any:
@@ -64,13 +106,10 @@ class Codec:
             raise InvalidRequest(Refusal(reason, param="messages")) from error
         text = f"{rendered}{defuse(opening)}"
         if mark not in text:
-            ids: list[int] = self.tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
-            return ids
-        parts = self._control.split(text)  # text and control tokens, by turns
+            return [(self.tokenizer, text)]
         return [
-            token
-            for index, part in enumerate(parts)
-            for token in ([self._controls[part]] if index % 2 else self.encode(part.replace(mark, "")))
+            (self.tokenizer if index % 2 else self._literal, part.replace(mark, ""))
+            for index, part in enumerate(self._control.split(text))
         ]
 
 
@@ -85,13 +124,13 @@ class TextStream:
         self._decoder = DecodeStream(codec.encode("a") if goes_on else None, skip_special_tokens=not triggers)
         self._stops, self._trigger = StopScanner(request.stop), StopScanner(triggers)
         self._starts: list[int] = []  # where each token's text begins
-        self._decoded = self._passed = 0
+        self.decoded = self._passed = 0  # characters
         self.calls: tuple[Call, ...] = ()
 
     def push(self, token: int) -> str:
         piece = self._decoder.step(self._codec.tokenizer, token) or ""
-        self._starts.append(self._decoded)
-        self._decoded += len(piece)
+        self._starts.append(self.decoded)
+        self.decoded += len(piece)
         return self._pass(self._stops.feed(self._trigger.feed(piece)))
 
     def end(self) -> str:

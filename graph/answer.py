@@ -13,6 +13,7 @@ from skelter.graph.gate import Ask, judge, rule_out, threshold, wants_verdict
 from skelter.graph.models import Job, Models, Progress, Refused
 from skelter.graph.planner import FEWEST_POINTS, Outline
 from skelter.graph.prompts import SEPARATOR
+from skelter.graph.sources import Sources
 from skelter.graph.trace import describe
 from skelter.routing.load import Size
 from skelter.routing.placement import Router
@@ -31,6 +32,8 @@ class Answer:
         self._reason = "the request brought its own graph" if ask.nodes else rule_out(ask)
         self.tokens = 0
         self.cut_off = False
+        self.whole = False  # whether its text is that of one job, which has seen the stop strings
+        self.sources = Sources()  # of the text that has been streamed, if the request is live
 
     async def stream(self) -> AsyncGenerator[str]:
         """Closing the stream stops every node."""
@@ -45,7 +48,7 @@ class Answer:
         nodes = await self._own_nodes() if self._ask.nodes else [self._direct_node()]
         if not self._ask.nodes:  # the model is asked even if a rule has decided, as it may refuse the prompt
             model: Size = "small" if self._ask.mode == "small" else "large"
-            (glance,) = [each async for each in self._models.write(model, Job([*self._ask.conversation], gate=-inf))]
+            *_, glance = [each async for each in self._models.write(model, Job([*self._ask.conversation], gate=-inf))]
             if not self._reason and (outline := await self._decide(glance)):
                 await self._outline(outline, lambda nodes: None)
                 if len(outline.points) >= FEWEST_POINTS:
@@ -54,10 +57,13 @@ class Answer:
                     self.route, self._reason = "direct", _NO_PLAN
         await self._run.rehearse(nodes)
 
+    def watch(self, on_change: Callable[[], object]) -> None:
+        self._run.on_change = on_change
+
     @property
-    def whole(self) -> bool:
-        """Whether its text is that of one job, which has seen the stop strings."""
-        return self.route == "direct" and "answer" in self._run.work
+    def accepted(self) -> bool:
+        """Whether the models have taken every node that has been started."""
+        return all(work.accepted for work in self._run.work.values() if work.start is not None)
 
     @property
     def writers(self) -> list[Size]:
@@ -67,24 +73,38 @@ class Answer:
         nodes = describe(self._run.work, with_text=self.route == "graph")
         return {"route": self.route, "reason": self._reason, "nodes": nodes}
 
+    def live_trace(self, last: bool) -> dict[str, Any]:
+        now = self._run.now()
+        nodes = describe(self._run.work, with_text=last and self.route == "graph", now=now)
+        return {"route": self.route, "reason": self._reason, "nodes": nodes, "now": now}
+
     def _direct_node(self, gate: float | None = None) -> Node:
         ask, whole = self._ask, self._router.pair.whole
         difficulty = 1 - whole if whole > self._router.floor and gate != -inf else 1.0
         return Node("answer", "Answer", (), difficulty, stop=ask.stop, limit=ask.max_tokens, gate=gate, urgent=True)
 
-    async def _live(self, node: Node) -> AsyncGenerator[str]:
+    def _show(self, separator: str, node: str, start: int, text: str) -> str:
+        """The answer goes on with `text`, which is from `start` on in a node's passage."""
+        if self._ask.live:
+            self.sources.add_fixed(separator)
+            self.sources.add(self._run.work, node, start, len(text))
+        return separator + text
+
+    async def _follow(self, node: Node, separator: str = "", whole: bool = False) -> AsyncGenerator[str]:
         """Stream a node of the answer as it is written, and count it."""
+        self.whole, shown = whole, 0
         if node.id not in self._run.work:
             self._run.add([node])
         async for text in self._run.follow(node.id):
-            yield text
+            yield self._show("" if shown else separator, node.id, shown, text)
+            shown += len(text)
         self.tokens += self._run.work[node.id].progress.tokens
         self.cut_off |= self._run.work[node.id].progress.cut_off
 
     async def _gated(self) -> AsyncGenerator[str]:
         """Start a direct answer. If the gate opens, it stops before its first token and is planned instead."""
         node = self._direct_node(None if self._reason else threshold(self._ask))
-        async for text in self._live(node):
+        async for text in self._follow(node, whole=True):
             yield text
         work = self._run.work[node.id]
         if not self._reason and work.model == "small" and not work.progress.gated:
@@ -101,10 +121,9 @@ class Answer:
             except Refused as refusal:
                 if self._run.work[outline.lead.id].text:
                     raise
-                self._run.close()
-                self._run = Execution(self._ask.conversation, self._models, self._router, None)
+                self._run = self._run.afresh()
                 self.route, self._reason = "direct", f"it cannot be planned: {refusal}"
-        async for text in self._live(self._direct_node()):
+        async for text in self._follow(self._direct_node(), whole=True):
             yield text
 
     async def _decide(self, glance: Progress) -> Outline | None:
@@ -128,16 +147,17 @@ class Answer:
         run = self._run
         run.add([outline.lead])
         planner = run.spawn(self._outline(outline, run.add))
-        async for text in self._live(outline.lead):
+        async for text in self._follow(outline.lead):
             yield text
         async for section in assemble(run, outline, planner, self._models, self._ask.conversation[-1]["content"]):
             self.tokens += section.tokens
             self.cut_off |= section.shortened
-            yield section.text
+            if section.text:
+                yield self._show(SEPARATOR, section.node, section.skipped, section.text)
         if len(run.work) == 1:
             self.route, self._reason = "direct", _NO_PLAN
             rest = Node("rest", "Rest", (outline.lead.id,), limit=outline.budget - self.tokens, urgent=True)
-            async for text in self._live(rest):
+            async for text in self._follow(rest):
                 yield text
 
     async def _own_nodes(self) -> list[Node]:
@@ -155,10 +175,9 @@ class Answer:
         self._run.add(nodes)
         separators = 0
         for index, node in enumerate(node for node in nodes if node.live):
-            start = SEPARATOR * bool(index)
-            async for text in self._live(node):
-                yield start + text
-                start, separators = "", separators + bool(start)
+            async for text in self._follow(node, SEPARATOR * bool(index)):
+                yield text
+            separators += bool(index and self._run.work[node.id].text)
         if separators:
             self.tokens += separators * (await self._models.count([SEPARATOR]))[0]
         self.cut_off = any(work.progress.cut_off for work in self._run.work.values())

@@ -15,8 +15,12 @@ _HEADING_TOKENS = 12  # typical
 
 @dataclass(frozen=True, slots=True)
 class Section:
+    """What follows a separator."""
+
+    node: str
+    skipped: int  # blanks at the start of the node's passage
     text: str
-    tokens: int
+    tokens: int  # with the separator
     shortened: bool
 
 
@@ -33,10 +37,10 @@ async def assemble(
             continue
         index, node = index + 1, work.node
         start = heading(number, node.title) if node.heading else ""
-        versions = [SEPARATOR + (start + text).strip() for text in endings(work.text, work.progress.cut_off)]
+        versions = [(start + text).strip() for text in endings(work.text, work.progress.cut_off)]
         if not versions or not (node.builds or said.news(node.title, work.text)):
             continue
-        counts, limit = await models.count(versions), left
+        counts, limit = await models.count([SEPARATOR + text for text in versions]), left
         if counts[-1] > left // (outline.most + 3 - index):  # more than its share, were the outline as long as can be
             limit = allowance(
                 left, [each.progress.tokens + _HEADING_TOKENS for each in await _rest(run, planner, index)]
@@ -44,9 +48,10 @@ async def assemble(
         fitting = [at for at, count in enumerate(counts) if count <= (limit if at else left)]
         if fitting:
             left, number = left - counts[fitting[-1]], number + 1
-            yield Section(versions[fitting[-1]], counts[fitting[-1]], fitting[-1] < len(versions) - 1)
+            skipped = len(work.passage) - len(work.passage.lstrip())
+            yield Section(node.id, skipped, versions[fitting[-1]], counts[fitting[-1]], fitting[-1] < len(versions) - 1)
         else:
-            yield Section("", 0, shortened=True)
+            yield Section(node.id, 0, "", 0, shortened=True)
     planner.result()
 
 

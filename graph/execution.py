@@ -3,13 +3,13 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from skelter.graph.dag import Node, to_dag
-from skelter.graph.models import Job, Line, Message, Models, Progress, Refused, mean_doubt
+from skelter.graph.models import Job, Line, Mark, Message, Models, Progress, Refused, mean_doubt
 from skelter.graph.prompts import node_job
 from skelter.routing.load import Size
 from skelter.routing.placement import Placement, Router, Task
@@ -26,10 +26,17 @@ class Work:
     reason: str = ""  # for the choice of model
     placement: Placement | None = None
     replica: str = ""
+    opening: str = ""
+    accepted: bool = False  # by a model, so it is too late for a refusal
     text: str = ""  # never takes back what it has held
+    marks: list[Mark] = field(default_factory=list)
     progress: Progress = field(default_factory=Progress)
     start: float | None = None
     end: float | None = None
+
+    @property
+    def passage(self) -> str:
+        return self.node.heading + self.text
 
 
 class Execution:
@@ -41,6 +48,14 @@ class Execution:
         self._tasks: list[asyncio.Task[None]] = []
         self._news = asyncio.Event()
         self._failure: BaseException | None = None
+        self.on_change: Callable[[], object] = lambda: None  # when a node is added, placed, accepted, redone or ended
+
+    def afresh(self) -> "Execution":
+        """Stop every node, and go on with an empty graph and the same clock."""
+        self.close()
+        fresh = Execution(self._conversation, self._models, self._router, self._only)
+        fresh._began, fresh._zero, fresh.on_change = self._began, self._zero, self.on_change
+        return fresh
 
     def now(self) -> float:
         return round(time.monotonic() - self._zero, 4)
@@ -97,10 +112,21 @@ class Execution:
             self.work[node].start = self.now()
         if ready:
             self.spawn(self._dispatch(ready))
+        self.on_change()
 
     async def _dispatch(self, ready: list[str]) -> None:
         for work in await self._place(ready):
             self.spawn(self._write(work))
+        self.on_change()
+
+    def _accept(self, work: Work) -> None:
+        if not work.accepted:
+            work.accepted = True
+            self.on_change()
+
+    def _move(self, work: Work, model: Size, reason: str) -> None:
+        work.model, work.reason = model, reason
+        self.on_change()
 
     async def _place(self, ready: list[str]) -> list[Work]:
         """In the order in which to start them."""
@@ -132,8 +158,9 @@ class Execution:
         return Task(prompt, min(node.expected, node.limit or node.expected), node.difficulty, left)
 
     async def _write(self, work: Work) -> None:
-        node, needed = work.node, [self.work[need] for need in work.node.needs]
-        job = node_job(self._conversation, node, [need.node.heading + need.text for need in needed])
+        node = work.node
+        job = node_job(self._conversation, node, [self.work[need].passage for need in node.needs])
+        work.opening = job.opening
         priority = work.placement.priority if work.placement and not node.urgent else None
         job = replace(job, priority=priority, stream=list(self.work).index(node.id), replica=work.replica)
         if self._only or work.model == "large" or not await self._try_small(work, job):
@@ -141,8 +168,10 @@ class Execution:
                 async with aclosing(self._models.write(work.model, job)) as stream:
                     async for work.progress in stream:
                         work.text += work.progress.text
-                        if work.progress.moved:
-                            work.model, work.reason = "small", "the large model failed"
+                        work.marks += work.progress.marks
+                        self._accept(work)
+                        if work.progress.moved and work.model == "large":
+                            self._move(work, "small", "the large model failed")
                         self._news.set()
             except Refused:
                 if node.task or node.urgent:
@@ -153,18 +182,20 @@ class Execution:
     async def _try_small(self, work: Work, job: Job) -> bool:
         """Nobody sees the small model's text until all of it has cleared the bar."""
         assert work.placement
-        lines: list[Line] = []
+        lines, marks = list[Line](), list[Mark]()
         try:
             async with aclosing(self._models.write("small", replace(job, by_line=True, gate=None))) as stream:
                 async for progress in stream:
                     lines += progress.lines
+                    marks += progress.marks
+                    self._accept(work)
         except Exception as error:
             logger.warning("The small model failed (%s), so the large one takes its node.", type(error).__name__)
-            work.model, work.reason = "large", "the small model failed"
+            self._move(work, "large", "the small model failed")
             return False
         text = "".join(line.text for line in lines)
         if not text.strip() or not self._router.pair.keeps(work.node.difficulty, mean_doubt(lines), work.placement.bar):
-            work.model, work.reason = "large", "the small model's text was doubtful, and is redone"
+            self._move(work, "large", "the small model's text was doubtful, and is redone")
             return False
-        work.text, work.progress = text, progress
+        work.text, work.marks, work.progress = text, marks, progress
         return True

@@ -40,6 +40,7 @@ class Ask:
     stop: tuple[str, ...] = ()
     predicted: bool = False
     one_piece: str | None = None  # what the request has that only a direct answer can honour
+    live: bool = False  # keep track of where the text comes from
 
 
 def rule_out(ask: Ask) -> str | None:

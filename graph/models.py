@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from skelter.routing.load import Load, Size
 
@@ -39,12 +39,21 @@ def mean_doubt(lines: Sequence[Line]) -> float:
     return sum(line.doubt for line in lines) / max(1, sum(line.choices for line in lines))
 
 
+class Mark(NamedTuple):
+    """Where a character came from."""
+
+    source: str
+    within: int | str | None = None  # what it was copied from: a message's number, "prediction", or the job's "turn"
+    offset: int = 0
+
+
 @dataclass(frozen=True, slots=True)
 class Progress:
     """A job's new text and lines, and its counts so far."""
 
     text: str = ""
     lines: Sequence[Line] = ()
+    marks: Sequence[Mark] = ()  # for each character of the text, if the request is live
     readings: Mapping[str, float] = field(default_factory=dict)
     room: int = 0  # tokens that the context has left after the prompt
     tokens: int = 0

@@ -8,8 +8,8 @@ from skelter.graph.execution import Work
 from skelter.routing.critical_path import slack
 
 
-def describe(graph: Mapping[str, Work], with_text: bool) -> list[dict[str, Any]]:
-    spare = slack(to_dag([work.node for work in graph.values()]), {id: _duration(graph, id) for id in graph})
+def describe(graph: Mapping[str, Work], with_text: bool, now: float = 0.0) -> list[dict[str, Any]]:
+    spare = slack(to_dag([work.node for work in graph.values()]), {id: _duration(graph, id, now) for id in graph})
     return [
         {
             "id": id,
@@ -32,9 +32,9 @@ def describe(graph: Mapping[str, Work], with_text: bool) -> list[dict[str, Any]]
     ]
 
 
-def _duration(graph: Mapping[str, Work], id: str) -> float:
-    """As it was, counting the wait for the planner; or as it was predicted, if the node has not run."""
+def _duration(graph: Mapping[str, Work], id: str, now: float) -> float:
+    """As it was, counting the wait for the planner; or as it was predicted, until the node has run for longer."""
     work = graph[id]
     if work.end is None:
-        return work.placement.seconds if work.placement else 0.0
+        return max(work.placement.seconds if work.placement else 0.0, 0.0 if work.start is None else now - work.start)
     return work.end - max((graph[need].end or 0.0 for need in work.node.needs), default=0.0)

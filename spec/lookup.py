@@ -28,10 +28,15 @@ class Match:
     continuation: Ints
     length: int
     score: float
+    start: int = 0  # of the continuation, in the source
 
     def copy(self, count: int) -> Ints:
         """Text that runs into its own end is repeating itself, so the copy goes round again."""
         return np.resize(self.continuation[:count], count)
+
+    @property
+    def positions(self) -> range:
+        return range(self.start, self.start + len(self.continuation))
 
 
 def match_lengths(source: Ints, positions: Ints, tokens: Ints) -> Ints:
@@ -59,7 +64,8 @@ def look_up(source: Ints, tokens: Ints, rank: Ranker, length_weight: float = 0.0
     lengths, scores = match_lengths(source, positions, tokens), rank(positions)
     merits = scores + length_weight * np.log(lengths)
     best = np.lexsort((lengths, merits))[-1]  # ties go to the longer match, then to the later one
-    return None if scores[best] < 0 else Match(source[positions[best] + 1 :], int(lengths[best]), float(scores[best]))
+    start = int(positions[best]) + 1
+    return None if scores[best] < 0 else Match(source[start:], int(lengths[best]), float(scores[best]), start)
 
 
 def by_ngram(positions: Ints) -> Floats:

@@ -17,6 +17,7 @@ class Tree:
     parents: list[int] = field(default_factory=list)
     odds: list[float] = field(default_factory=list)  # the probability that a node is right if its parent is
     sources: list[Source] = field(default_factory=list)
+    origins: list[int] = field(default_factory=list)  # of a copied token, its position in the source
     _children: dict[int, dict[int, int]] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -26,7 +27,7 @@ class Tree:
         """The nodes that follow this one, by token."""
         return self._children.get(node, {})
 
-    def add(self, parent: int, token: int, odds: float, source: Source) -> int:
+    def add(self, parent: int, token: int, odds: float, source: Source, origin: int = 0) -> int:
         """Add a node, or revise its odds if it is there."""
         node = self._children.setdefault(parent, {}).setdefault(token, len(self))
         if node < len(self):
@@ -36,6 +37,7 @@ class Tree:
             self.parents.append(parent)
             self.odds.append(odds)
             self.sources.append(source)
+            self.origins.append(origin)
         return node
 
     def chances(self) -> list[float]:
@@ -59,7 +61,7 @@ class Tree:
         while stack:
             node, parent = stack.pop()
             if node != ROOT:
-                parent = tree.add(parent, self.tokens[node], self.odds[node], self.sources[node])
+                parent = tree.add(parent, self.tokens[node], self.odds[node], self.sources[node], self.origins[node])
             children = sorted(kept.intersection(self.children(node).values()), key=self.odds.__getitem__)
             stack += [(child, parent) for child in children]
         return tree

@@ -42,6 +42,7 @@ def formatted(schema):
         ({"logit_bias": {"1": float("nan")}}, "logit_bias.1"),
         ({"response_format": {"type": "json_object", "schema": {}}}, "response_format.schema"),
         ({"ignore_eos": True, "tools": [TOOL]}, "ignore_eos cannot"),
+        ({"n": 2, "skelter": {"live": True}}, "live cannot be used with an n"),
         ({"echo": True}, "does not support echo"),
     ],
 )
@@ -56,6 +57,7 @@ def test_what_is_past_a_limit_or_cannot_be_honoured_is_refused_with_the_cause(ch
         ({"prompt": ""}, "empty"),
         ({"prompt": []}, "prompt"),
         ({"suffix": "x"}, "suffix"),
+        ({"skelter": {"live": True}}, "live needs a chat"),
         ({"echo": True, "logprobs": 0}, "echo"),
     ],
 )

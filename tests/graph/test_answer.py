@@ -1,6 +1,7 @@
 import asyncio
 import itertools
 from contextlib import aclosing
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -10,7 +11,7 @@ from skelter.engine.request import Line
 from skelter.graph.answer import Answer
 from skelter.graph.dag import Node
 from skelter.graph.gate import Ask
-from skelter.graph.models import Progress, Refused
+from skelter.graph.models import Mark, Progress, Refused
 from skelter.routing.difficulty import Pair
 from skelter.routing.load import Load
 from skelter.routing.placement import Router
@@ -179,3 +180,40 @@ def test_closing_the_stream_stops_every_node_and_the_planner():
         assert models.running == 0
 
     asyncio.run(scenario())
+
+
+class Quoting(Scripted):
+    """Marks a word that its turn already holds as copied from the last place where it stands."""
+
+    async def write(self, model, job):
+        turn = job.opening
+        async for progress in super().write(model, job):
+            word, at = progress.text, turn.rfind(progress.text)
+            marks = [Mark("copied", "turn", at + n) if at >= 0 else Mark("generated") for n in range(len(word))]
+            turn += word
+            yield replace(progress, marks=marks)
+
+
+def test_a_copy_from_another_node_is_traced_to_its_place_in_the_answer_unless_that_node_was_left_out():
+    scripts = {"lead": [" Three", " things:"], "Slow": ["Three things:"], "Quick": [" Fast", " things:", " Fast"]}
+    summary = [" ", "Fast", " ", "Summary", " ", "Slow"]
+    text, _ = finish(made := start(Quoting(**scripts, Summary=summary), live=True))
+    assert text == " Three things:\n\n1. **Quick**: Fast things: Fast\n\n2. **Summary**: Fast Summary Slow"
+    marks = made.sources.marks
+    assert len(marks) == len(text)
+    assert marks[text.index("1. **")] == Mark("fixed")
+    assert marks[text.rindex("things")] == Mark("copied", "answer", text.index("things"))
+    assert marks[text.index("Fast\n")] == Mark("copied", "answer", text.index("Fast"))
+    assert marks[text.rindex("Fast")] == Mark("copied", "answer", text.index("Fast\n"))
+    assert marks[text.rindex("Summary")] == Mark("copied", "answer", text.index("Summary"))
+    assert marks[text.index("Slow")] == Mark("copied")
+
+
+def test_a_watcher_sees_a_node_planned_placed_redone_and_ended():
+    made, seen = start(Scripted(small=dict.fromkeys(SCRIPT, (" Wrong.",)), doubt=0.9)), []
+    made.watch(lambda: seen.extend(node for node in made.live_trace(False)["nodes"] if node["title"] == "Summary"))
+    finish(made)
+    states = [(node["start"] is not None, node["model"], node["end"] is not None) for node in seen]
+    changes = [state for state, _ in itertools.groupby(states)]
+    assert changes[0] == (False, "large", False)
+    assert changes[-3:] == [(True, "small", False), (True, "large", False), (True, "large", True)]
