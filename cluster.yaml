@@ -1,13 +1,17 @@
-# A Ray cluster on AWS for Skelter. From the root of this checkout:
+# A Ray cluster on AWS for serve-cluster.yaml. With boto3 installed, from the root of this checkout:
 #   make wheel && ray up cluster.yaml
-#   ray exec cluster.yaml 'serve run --non-blocking --name skelter skelter.deployments.app:build gpus=3 large_shards=2'
+#   ray exec cluster.yaml 'serve run --address auto --non-blocking ~/skelter/serve-cluster.yaml'
 #   ray attach cluster.yaml --port-forward 8000
+# `ray up` gives every node your Ray token. The head launches the workers, so its IAM role needs ssm:GetParameters to
+# look the image up; or put an AMI's id in place of the lookup.
 cluster_name: skelter
-max_workers: 2
+max_workers: 6
+idle_timeout_minutes: 10
 
 provider:
   type: aws
   region: us-west-2
+  cache_stopped_nodes: false
 
 auth:
   ssh_user: ubuntu
@@ -18,38 +22,47 @@ docker:
 
 head_node_type: head
 available_node_types:
-  head: # the coordinator
-    resources: {}
+  head:
+    resources: { coordinator: 4 }
     node_config:
-      InstanceType: m7i.xlarge
+      InstanceType: m7i.2xlarge
+      # Ray's default image has a driver that is too old for these GPUs.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
-          Ebs: { VolumeSize: 200 }
-  large: # two GPUs for the large model
+          Ebs: { VolumeSize: 300, VolumeType: gp3 }
+  large: # two RTX PRO 6000 of 96 GB
     min_workers: 1
-    max_workers: 1
-    resources: { GPU: 2 }
+    max_workers: 4
+    resources: { CPU: 48, GPU: 2 }
     node_config:
-      InstanceType: g6e.12xlarge
+      InstanceType: g7e.12xlarge
+      ImageId: *image
       BlockDeviceMappings: *disk
-  small: # one for the small model
+  small: # one L40S
     min_workers: 1
-    max_workers: 1
-    resources: { GPU: 1 }
+    max_workers: 2
+    resources: { CPU: 8, GPU: 1, small_model: 1 }
     node_config:
-      InstanceType: g6.xlarge
+      InstanceType: g6e.2xlarge
+      ImageId: *image
       BlockDeviceMappings: *disk
 
 file_mounts:
-  ~/skelter-dist: ./dist
+  ~/skelter/dist: ./dist
+  ~/skelter/serve-cluster.yaml: ./serve-cluster.yaml
 
 setup_commands:
-  - pip install ~/skelter-dist/skelter-*.whl
+  - pip install ~/skelter/dist/skelter-*.whl
+  - pip install --force-reinstall --no-deps ~/skelter/dist/skelter-*.whl # a new build may have the same version
+
+head_setup_commands:
+  - pip install boto3
 
 head_start_ray_commands:
   - ray stop
-  - ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml --disable-usage-stats
+  - ulimit -n 65536; ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml --disable-usage-stats
 
 worker_start_ray_commands:
   - ray stop
-  - ray start --address=$RAY_HEAD_IP:6379
+  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379

@@ -8,36 +8,49 @@ import ray
 from ray import serve
 
 from skelter.deployments.coordinator import Coordinator
+from skelter.deployments.group import bundles
+from skelter.deployments.pinning import Pinned
 from skelter.deployments.replica import ModelReplica
 from skelter.deployments.resources import calibrated_pair, engine_configs, local_gpus
-from skelter.deployments.settings import Settings
+from skelter.deployments.settings import Settings, replica_range
 from skelter.engine.config import EngineConfig
+from skelter.routing.difficulty import Pair
 from skelter.routing.load import Size
 
 NAME = "skelter"
 
 _NODES_A_REQUEST = 16  # at most, that one unit of `max_requests` runs at once
-
-
-def _options(settings: Settings) -> dict[str, Any]:
-    return {
-        # The coordinator bounds the load and the engine queues it. Serve's own queue has no limit, so must stay empty.
-        "max_ongoing_requests": 1024 + _NODES_A_REQUEST * settings.max_requests,
-        "max_constructor_retry_count": 1,  # a model that cannot load will not load the next time either
-        "health_check_period_s": 2,
-        "graceful_shutdown_wait_loop_s": 0.2,
-        "graceful_shutdown_timeout_s": settings.drain,
-        "logging_config": {"enable_access_log": False},
-    }
+_JOBS_ON_CPU, _JOBS_ON_GPU = 8, 32  # a replica's, past which another is added: before drafts lose their idle arithmetic
 
 
 def build(settings: Settings) -> serve.Application:
     large, small = engine_configs(settings, count_gpus(settings))
-    ingress, options = serve.ingress()(Coordinator), _options(settings)
+    return assemble(
+        settings,
+        calibrated_pair(large, small),
+        model_deployment(settings, "large", large).bind(large, "large"),
+        model_deployment(settings, "small", small).bind(small, "small") if small else None,
+    )
+
+
+def assemble(
+    settings: Settings, pair: Pair, large: serve.Application, small: serve.Application | None
+) -> serve.Application:
+    options = _options(settings) | _scaling(settings.coordinators, settings.max_requests / 2)
+    ingress = serve.ingress()(Coordinator)
     coordinator = serve.deployment(ingress, name="coordinator", ray_actor_options={"num_cpus": 0}, **options)
-    models = _model("large", large, options), _model("small", small, options) if small else None
-    application: serve.Application = coordinator.bind(settings, calibrated_pair(large, small), *models)
+    application: serve.Application = coordinator.bind(settings, pair, large, small)
     return application
+
+
+def model_deployment(settings: Settings, name: Size, config: EngineConfig, body: type = ModelReplica) -> Any:
+    replicas = settings.large_replicas if name == "large" else settings.small_replicas
+    options = _options(settings) | _scaling(replicas, _JOBS_ON_GPU if config.gpus else _JOBS_ON_CPU)
+    options["request_router_config"] = {"request_router_class": Pinned}
+    if config.ranks > 1:
+        options |= {"placement_group_bundles": bundles(config), "placement_group_strategy": "STRICT_PACK"}
+    # No CPUs are reserved: the models take turns on all of a node's cores, which is how three replicas fit on two.
+    return serve.deployment(body, name=name, ray_actor_options={"num_cpus": 0, "num_gpus": config.gpus}, **options)
 
 
 def count_gpus(settings: Settings) -> int:
@@ -46,7 +59,21 @@ def count_gpus(settings: Settings) -> int:
     return local_gpus(settings)  # `serve run` calls the builder before it connects to the cluster
 
 
-def _model(name: Size, config: EngineConfig, options: dict[str, Any]) -> serve.Application:
-    # No CPUs are reserved: the models take turns on all of a node's cores, which is how three replicas fit on two.
-    resources = {"num_cpus": 0, "num_gpus": config.gpus}
-    return serve.deployment(ModelReplica, name=name, ray_actor_options=resources, **options).bind(config, name)
+def _options(settings: Settings) -> dict[str, Any]:
+    admitted = settings.max_requests * replica_range(settings.coordinators)[1]
+    return {
+        # Coordinators bound the load and the engine queues it. Serve's own queue has no limit, so must stay empty.
+        "max_ongoing_requests": 1024 + _NODES_A_REQUEST * admitted,
+        "max_constructor_retry_count": 1,  # a model that cannot load will not load the next time either
+        "health_check_period_s": 2,
+        "graceful_shutdown_wait_loop_s": 0.2,
+        "graceful_shutdown_timeout_s": settings.drain,
+        "logging_config": {"enable_access_log": False},
+    }
+
+
+def _scaling(replicas: str, target: float) -> dict[str, Any]:
+    fewest, most = replica_range(replicas)
+    if fewest == most:
+        return {"num_replicas": fewest}
+    return {"autoscaling_config": {"min_replicas": fewest, "max_replicas": most, "target_ongoing_requests": target}}

@@ -9,6 +9,8 @@ from itertools import product
 from typing import Any
 
 from fastapi import FastAPI
+from prometheus_client import Metric
+from ray import serve
 from ray.serve.handle import DeploymentHandle
 
 from skelter.deployments.admission import Admission
@@ -19,8 +21,8 @@ from skelter.deployments.errors import ApiError, builtin_errors
 from skelter.deployments.exposure import check_cluster
 from skelter.deployments.fleet import Fleet
 from skelter.deployments.local import keep_replica_on_loopback
-from skelter.deployments.metrics import Metrics
-from skelter.deployments.remote import Replica
+from skelter.deployments.metrics import Metrics, render
+from skelter.deployments.remote import Pool
 from skelter.deployments.schema import ChatRequest, TextRequest, parse
 from skelter.deployments.settings import Settings
 from skelter.deployments.shapes import Json
@@ -37,12 +39,15 @@ class Coordinator:
         check_cluster(settings)
         keep_replica_on_loopback()
         self._settings, self._pair, self._created = settings, pair, int(time.time())
+        context = serve.get_replica_context()
+        self._name = context.replica_id.unique_id
+        self._peers = serve.get_deployment_handle(context.deployment, context.app_name, _check_exists=False)
         self._admission, self._metrics = Admission(settings.max_requests), Metrics()
-        self._replicas: dict[Size, Replica] = {"large": Replica(large, "large")}
+        self._pools: dict[Size, Pool] = {"large": Pool(large, "large")}
         self._modes: dict[str, Mode] = {"auto": "auto", "graph": "graph", "large": "large"}
         self._modes.setdefault(settings.large, "large")
         if small and settings.small:
-            self._replicas["small"], self._modes["small"] = Replica(small, "small"), "small"
+            self._pools["small"], self._modes["small"] = Pool(small, "small"), "small"
             self._modes.setdefault(settings.small, "small")
 
     def __serve_build_asgi_app__(self) -> FastAPI:
@@ -88,7 +93,7 @@ class Coordinator:
             seed = None if shared.seed is None else shared.seed + (number << 56)
             # Token ids may mean something else to the small model.
             names_tokens = bool(shared.logit_bias or (isinstance(shared.prompt, list) and shared.prompt))
-            fleet = Fleet(self._replicas, replace(shared, seed=seed), mode, may_move=floor < 1 and not names_tokens)
+            fleet = Fleet(self._pools, ask, replace(shared, seed=seed), may_move=floor < 1 and not names_tokens)
             choices.append(Choice(len(choices), ask, fleet, Router(self._pair, 1.0 if ask.one_piece else floor)))
         return choices
 
@@ -113,9 +118,14 @@ class Coordinator:
         return {"status": "ok", **{str(size): status for size, status in statuses.items()}}
 
     async def metrics(self) -> bytes:
-        statuses = await self._statuses()
-        return self._metrics.render(self._admission.sequences, statuses)
+        """A scrape reaches one coordinator, so that one speaks for all."""
+        statuses, (name, own) = await self._statuses(), await self.own_metrics()
+        answers = await self._peers.broadcast("own_metrics").results_async(timeout_s=5, return_exceptions=True)
+        return render({name: own, **dict(each for each in answers if isinstance(each, tuple))}, statuses)
+
+    async def own_metrics(self) -> tuple[str, list[Metric]]:
+        return self._name, self._metrics.collect(self._admission.sequences)
 
     async def _statuses(self) -> dict[Size, dict[str, int] | None]:
-        found = await asyncio.gather(*(replica.status() for replica in self._replicas.values()))
-        return dict(zip(self._replicas, found, strict=True))
+        found = await asyncio.gather(*(pool.status() for pool in self._pools.values()))
+        return dict(zip(self._pools, found, strict=True))

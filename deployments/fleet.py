@@ -1,21 +1,25 @@
 """The models, as one answer's graph sees them. A job whose replica is lost is moved, or resumed where it broke off."""
 
 import logging
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
+from hashlib import blake2b
 from math import inf
 
 from skelter.deployments.jobs import to_progress, to_request
-from skelter.deployments.remote import Replica, ReplicaLost
-from skelter.engine.request import Call, Counts, InvalidRequest, Logprob, Readings, Request
-from skelter.graph.gate import Mode
+from skelter.deployments.remote import Pool, ReplicaLost
+from skelter.engine.request import Call, Counts, InvalidRequest, Logprob, Message, Readings, Request
+from skelter.graph.gate import Ask
 from skelter.graph.models import Job, Progress, Refused
+from skelter.routing.affinity import Chat
 from skelter.routing.load import Load, Size
 
 logger = logging.getLogger("ray.serve")
 
 _LOSSES = 3  # that one job survives. It may be what kills the replica
+_OPENING = 1024  # characters of a first message that tell chats apart. Questions about one document share a replica
+_CHARACTERS_A_TOKEN = 4
 
 
 @dataclass(slots=True)
@@ -24,60 +28,91 @@ class Record:
 
     model: Size
     node: int  # a job that is redone has the same
-    readings: Readings = field(default_factory=dict)
     counts: Counts = field(default_factory=Counts)
     logprobs: list[list[Logprob]] = field(default_factory=list)
     calls: tuple[Call, ...] = ()
+    written: list[int] = field(default_factory=list)
+    readings: Readings = field(default_factory=dict)
+
+
+def identify(conversation: Sequence[Message], shared: Request) -> Chat:
+    """By its salt and its messages up to the user's first, which every later turn repeats."""
+    texts = [message["content"] for message in conversation] or [str(shared.prompt)]
+    first = next((index for index, message in enumerate(conversation) if message["role"] == "user"), 0)
+    opening = repr([shared.cache_salt, *texts[:first], texts[first][:_OPENING]])
+    tokens = [len(text) // _CHARACTERS_A_TOKEN for text in texts]
+    return Chat(blake2b(opening.encode(), digest_size=8).digest(), sum(tokens), sum(tokens[:-1]))
 
 
 class Fleet:
-    def __init__(self, replicas: Mapping[Size, Replica], shared: Request, mode: Mode, may_move: bool) -> None:
+    def __init__(self, pools: Mapping[Size, Pool], ask: Ask, shared: Request, may_move: bool) -> None:
         """With `may_move`, the small model stands in for a large one that fails."""
-        self._replicas, self._shared, self._mode = replicas, shared, mode
-        self._may_move = may_move and mode in ("auto", "graph") and "small" in replicas
+        self._pools, self._shared, self._mode = pools, shared, ask.mode
+        self._may_move = may_move and ask.mode in ("auto", "graph") and "small" in pools
+        self._chat, self._base = identify(ask.conversation, shared), dict.fromkeys(pools, "")
         self.records: list[Record] = []  # in the order in which the jobs were started
 
     async def fleet(self) -> list[Load]:
-        return [await each.load() for size, each in self._replicas.items() if size == "large" or not each.down]
+        pools = [pool for size, pool in self._pools.items() if size == "large" or not pool.down]
+        return [load for pool in pools for load in await pool.loads(self._chat)]
 
     async def write(self, model: Size, job: Job) -> AsyncGenerator[Progress]:
         self.records.append(record := Record(model, job.stream))
-        request, losses = to_request(job, self._shared), 0
         optional = model == "small" and self._mode != "small"  # the graph redoes such a job itself
-        movable = self._may_move and model == "large"
+        movable, losses = self._may_move and model == "large", 0
         while True:
-            moved, replica, lost = record.model != model, self._replicas[record.model], record.counts
-            movable &= not request.written
-            # A stand-in does not split an answer that is not bound to be split.
-            sent = replace(request, gate=None) if moved and request.gate != -inf else request
+            moved, pool = record.model != model, self._pools[record.model]
             try:
-                async with aclosing(replica.generate(sent, patient=not (optional or movable))) as deltas:
-                    async for delta in deltas:
-                        request = replace(request, written=request.written + delta.tokens)
-                        record.counts, record.calls = delta.counts.after(lost), delta.calls
-                        record.readings = delta.readings or record.readings
-                        record.logprobs += delta.logprobs
-                        yield to_progress(replace(delta, counts=record.counts, readings=record.readings), moved)
+                async with aclosing(self._attempt(job, record, moved, patient=not (optional or movable))) as stream:
+                    async for progress in stream:
+                        yield progress
                 return
             except Exception as error:
-                if movable and not request.written and (moved or not isinstance(error, InvalidRequest)):
-                    record.model, movable = ("large", False) if moved else ("small", True)
-                    logger.warning("A job failed (%s), and goes to the %s model.", type(error).__name__, record.model)
+                lost, refused = isinstance(error, ReplicaLost), isinstance(error, InvalidRequest)
+                movable &= not record.written
+                if movable and moved:
+                    record.model, movable = "large", False
+                elif movable and (pool.down if lost else not refused):
+                    record.model = "small"
                 elif isinstance(error, InvalidRequest):
                     raise Refused(error.refusal.message, error.refusal.code, error.refusal.param) from None
-                elif not isinstance(error, ReplicaLost) or optional or (losses := losses + 1) > _LOSSES:
+                elif not lost or optional or (losses := losses + 1) > _LOSSES:
                     raise
                 else:
-                    logger.warning("The %s replica was lost. A job waits to be resumed.", record.model)
-                    await replica.until_back()
+                    await pool.until_back()
+                logger.warning("A job failed (%s), and goes on with the %s model.", type(error).__name__, record.model)
 
     async def count(self, texts: list[str]) -> list[int]:
-        replica = self._replicas["small" if self._mode == "small" else "large"]
+        size: Size = "small" if self._mode == "small" else "large"
         while True:
+            pool, stand_in = self._pools[size], self._may_move and not self._pools["small"].down
             try:
-                return await replica.count(texts, patient=not self._may_move or self._replicas["small"].down)
+                return await pool.count(texts, await self._replica(size), patient=not stand_in)
             except ReplicaLost:
-                if self._may_move and not self._replicas["small"].down:
-                    replica = self._replicas["small"]
+                if stand_in and self._pools["large"].down:
+                    size = "small"
                 else:
-                    await replica.until_back()
+                    size = "small" if self._mode == "small" else "large"
+                    await self._pools[size].until_back()
+
+    async def _attempt(self, job: Job, record: Record, moved: bool, patient: bool) -> AsyncGenerator[Progress]:
+        request, before = replace(to_request(job, self._shared), written=tuple(record.written)), record.counts
+        if moved and request.gate != -inf:  # a stand-in does not split an answer that is not bound to be split
+            request = replace(request, gate=None)
+        replica = await self._replica(record.model, job.replica)
+        async with aclosing(self._pools[record.model].generate(request, replica, patient)) as deltas:
+            async for delta in deltas:
+                record.written += delta.tokens
+                record.logprobs += delta.logprobs
+                record.calls, record.readings = delta.calls, delta.readings or record.readings
+                if request.written:
+                    delta = replace(delta, counts=delta.counts.after(before), readings=record.readings)
+                record.counts = delta.counts
+                yield to_progress(delta, moved)
+
+    async def _replica(self, size: Size, placed: str = "") -> str:
+        """A job that the router has not placed joins the answer's first, which has read the prompt."""
+        name = await self._pools[size].choose(self._chat, placed, self._base[size])
+        if name != placed or not self._base[size]:
+            self._base[size] = name
+        return name

@@ -20,6 +20,7 @@ from ray.serve.handle import DeploymentHandle
 from skelter.deployments.app import NAME, build, count_gpus
 from skelter.deployments.exposure import Exposed, check_host
 from skelter.deployments.local import local_ray
+from skelter.deployments.resources import gpus_needed
 from skelter.deployments.settings import Settings
 from skelter.engine.config import MODEL_FILES, OTHER_FORMATS
 
@@ -64,8 +65,9 @@ def download(model: str) -> None:
 
 def deploy(settings: Settings, report: Callable[[str], None]) -> None:
     """Deploy on the Ray that this process is connected to, and wait until every model has loaded."""
-    if settings.large_shards > 1 and (gpus := count_gpus(settings)) < settings.large_shards:
-        raise LaunchError(f"--large-shards {settings.large_shards} needs as many GPUs, and there are {gpus}.")
+    if (needed := gpus_needed(settings, gpus := count_gpus(settings))) > gpus:
+        cure = "Lower --large-shards or --large-replicas" + ("." if gpus else ", or use --parallel tensor.")
+        raise LaunchError(f"The large model needs {needed:g} GPUs, and there are {gpus}. {cure}")
     application = serve.RunTarget(build(settings), name=NAME)
     logging.getLogger("ray.serve").addFilter(lambda record: record.levelno > logging.INFO)
     serve.start(http_options={"host": settings.host, "port": settings.port}, logging_config=_QUIET)
@@ -102,7 +104,7 @@ def _wait_for_route(settings: Settings) -> None:
 
 async def _drain(handle: Any, seconds: float) -> None:
     with suppress(TimeoutError, RayError, RayServeException):  # a coordinator that is gone has nothing to finish
-        await asyncio.wait_for(handle.drain.remote(), seconds + 5)
+        await handle.broadcast("drain").results_async(timeout_s=seconds + 5)
         await asyncio.sleep(_LAST_BYTES)
 
 

@@ -36,10 +36,15 @@ _OBJECT_STORE = 100 * 2**20  # requests and chunks are small
 
 @contextmanager
 def local_ray(**options: Any) -> Iterator[tuple[str, str]]:
-    """Start Ray, yield its address and its folder of logs, and leave none of its processes behind.
+    """Start Ray with these options of `ray.init`, and yield its address and its folder of logs."""
+    with on_loopback():
+        context: Any = ray.init("local", include_dashboard=False, object_store_memory=_OBJECT_STORE, **options)
+        yield ray.get_runtime_context().gcs_address, os.path.join(context.address_info["session_dir"], "logs")
 
-    `options` go to `ray.init`.
-    """
+
+@contextmanager
+def on_loopback() -> Iterator[None]:
+    """Nodes that are started in here contact nothing outside, and leave no process behind."""
     earlier = set(psutil.Process().children(recursive=True))
     with (
         patch.dict(os.environ, _FRUGAL | dict(os.environ) | _ENVIRONMENT),
@@ -51,8 +56,7 @@ def local_ray(**options: Any) -> Iterator[tuple[str, str]]:
         patch.object(Node, "start_log_monitor"),  # it polls the logs, only to echo them
     ):
         try:
-            context: Any = ray.init("local", include_dashboard=False, object_store_memory=_OBJECT_STORE, **options)
-            yield ray.get_runtime_context().gcs_address, os.path.join(context.address_info["session_dir"], "logs")
+            yield
         finally:
             ours = set(psutil.Process().children(recursive=True)) - earlier
             ray.shutdown()

@@ -1,13 +1,23 @@
 """What `/metrics` reports. Every label's value is ours, and none a user's."""
 
 from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest
+from prometheus_client.core import GaugeMetricFamily
 
 from skelter.deployments.choice import Choice
 from skelter.routing.load import Size
 
 _SECONDS = [factor * 10.0**power for power in range(-3, 3) for factor in (1, 2, 5)]
+_STATUS = {
+    "replicas": ("replicas", "Replicas that answer"),
+    "running": ("running_sequences", "Sequences in a batch"),
+    "waiting": ("waiting_sequences", "Sequences in a queue"),
+    "pages": ("kv_pages_used", "KV pages that running sequences hold"),
+    "capacity": ("kv_pages", "KV pages in all"),
+}
 
 
 class Metrics:
@@ -16,9 +26,6 @@ class Metrics:
 
         def counter(name: str, about: str, *labels: str) -> Counter:
             return Counter(name, about, labels, "skelter", registry=registry)
-
-        def gauge(name: str, about: str, *labels: str) -> Gauge:
-            return Gauge(name, about, labels, "skelter", registry=registry)
 
         def histogram(name: str, about: str) -> Histogram:
             return Histogram(name, about, ["route"], "skelter", registry=registry, buckets=_SECONDS)
@@ -32,14 +39,7 @@ class Metrics:
         self._written = counter("generated_tokens", "Tokens that were generated", "model")
         self._drafted = counter("drafted_tokens", "Draft tokens that were verified", "model", "drafter")
         self._accepted = counter("accepted_tokens", "Those of them that were right", "model", "drafter")
-        self._admitted = gauge("admitted", "What counts towards max_requests")
-        self._up = gauge("up", "Whether the model answers", "model")
-        self._status = {
-            "running": gauge("running_sequences", "Sequences in the batch", "model"),
-            "waiting": gauge("waiting_sequences", "Sequences in the queue", "model"),
-            "pages": gauge("kv_pages_used", "KV pages that running sequences hold", "model"),
-            "capacity": gauge("kv_pages", "KV pages in all", "model"),
-        }
+        self._admitted = Gauge("admitted", "What counts towards max_requests", (), "skelter", registry=registry)
 
     def count_work(self, choices: Sequence[Choice]) -> None:
         for record in (record for choice in choices for record in choice.fleet.records):
@@ -64,10 +64,22 @@ class Metrics:
         for model in choice.answer.writers:
             self._nodes.labels(route, model).inc()
 
-    def render(self, admitted: int, statuses: Mapping[Size, Mapping[str, int] | None]) -> bytes:
+    def collect(self, admitted: int) -> list[Metric]:
         self._admitted.set(admitted)
+        return list(self._registry.collect())
+
+
+def render(coordinators: Mapping[str, Sequence[Metric]], statuses: Mapping[Size, Mapping[str, int] | None]) -> bytes:
+    """Several coordinators get a series each: a sum would fall when one of them left, and so look like a reset."""
+    families: dict[str, Metric] = {}
+    for coordinator, metrics in coordinators.items():
+        label = {"coordinator": coordinator} if len(coordinators) > 1 else {}
+        for metric in metrics:
+            family = families.setdefault(metric.name, Metric(metric.name, metric.documentation, metric.type))
+            family.samples += [sample._replace(labels=sample.labels | label) for sample in metric.samples]
+    for key, (name, about) in {"up": ("up", "Whether the model answers"), **_STATUS}.items():
+        families[name] = gauge = GaugeMetricFamily(f"skelter_{name}", about, labels=["model"])
         for model, status in statuses.items():
-            self._up.labels(model).set(bool(status))
-            for name, gauge in self._status.items():
-                gauge.labels(model).set(status[name] if status else 0)
-        return generate_latest(self._registry)
+            gauge.add_metric([model], {**status, "up": 1}[key] if status else 0)
+    collector: Any = SimpleNamespace(collect=families.values)
+    return generate_latest(collector)

@@ -1,19 +1,21 @@
-"""One model's replicas, as the coordinator sees them: their load, and whether they are there."""
+"""One model's replicas, as the coordinator sees them: the load of each, and whether any is there."""
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Any
 
-from ray import serve
 from ray.exceptions import ObjectLostError, RayActorError
-from ray.serve._private.common import ReplicaState
 from ray.serve.exceptions import DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
 
+from skelter.deployments.roster import Roster
 from skelter.engine.request import Delta, EngineLost, InvalidRequest, Refusal, Request
+from skelter.routing.affinity import Affinity, Chat
 from skelter.routing.load import Load, Size
 
 _FRESH = 1.0  # seconds for which a replica's last word on its load is believed
@@ -26,37 +28,58 @@ class ReplicaLost(Exception):
     """No fault of the request's, as far as anyone knows."""
 
 
-class Replica:
+@dataclass(slots=True)
+class _Member:
+    load: Load
+    heard: float = -inf  # or last asked
+    recovery: asyncio.Task[None] | None = None  # while it is taken for lost
+
+
+class Pool:
     def __init__(self, handle: DeploymentHandle[Any], size: Size) -> None:
-        self._handle = handle
         self._generate: Any = handle.options(method_name="generate", stream=True)
         self._count: Any = handle.options(method_name="count")
         self._status: Any = handle.options(method_name="status")
         self._ask_load: Any = handle.options(method_name="load")
-        self._load = Load(size, floor=1.0, per_row=0.01, width=1)  # slow, until it says otherwise
-        self._heard = -inf
+        self._roster, self._affinity = Roster(handle, self._enrol), Affinity()
+        self._unheard = Load(size, floor=1.0, per_row=0.01, width=1)  # slow, until it says otherwise
+        self._members: dict[str, _Member] = {}
+        self._live: dict[str, _Member] = {}
+        self._up = asyncio.Event()
         self._impatient: set[asyncio.Timeout] = set()
-        self._watching: asyncio.Task[None] | None = None
-        self._recovery: asyncio.Task[None] | None = None
 
     @property
     def down(self) -> bool:
-        return bool(self._recovery and not self._recovery.done())
+        return self._roster.known and not self._live
 
     async def until_back(self) -> None:
-        if self._recovery:
-            await asyncio.shield(self._recovery)
+        await self._up.wait()
 
-    async def generate(self, request: Request, patient: bool) -> AsyncGenerator[Delta]:
+    async def loads(self, chat: Chat) -> list[Load]:
+        """As this chat would find them, the best first."""
+        return self._affinity.view(chat, await self._fresh_loads())
+
+    async def choose(self, chat: Chat, *preferred: str) -> str:
+        """The first of the preferred replicas that is there, or else the best. Empty if there is none."""
+        await self._roster.follow()
+        if len(self._live) <= 1:
+            name = next(iter(self._live), "")
+        elif not (name := next((each for each in preferred if each in self._live), "")):
+            name = self._affinity.best(chat, await self._fresh_loads()).replica
+        self._affinity.note(chat, name)
+        return name
+
+    async def generate(self, request: Request, replica: str, patient: bool) -> AsyncGenerator[Delta]:
         """Serve holds a call until there is a replica to take it. An impatient one raises ReplicaLost instead."""
-        if request.priority is not None:
-            self._load = self._load.with_node(0, request.priority)
-        response, delta = self._generate.remote(request), None
+        if member := self._live.get(replica):  # so that a burst spreads out before any replica has reported
+            load, priority = member.load, request.priority
+            member.load = replace(load, streams=load.streams + 1) if priority is None else load.with_node(0, priority)
+        response, delta = self._generate.remote(request, replica=replica), None
         try:
             while not (delta and delta.finish_reason):
-                async with self._calling(patient or bool(delta)):
-                    delta, self._load = await anext(response)
-                self._heard = time.monotonic()
+                async with self._calling(replica, patient or bool(delta)):
+                    delta, load = await anext(response)
+                replica = self._hear(load)
                 if isinstance(delta, Refusal):
                     raise InvalidRequest(delta)
                 yield delta
@@ -64,66 +87,83 @@ class Replica:
             if not (isinstance(delta, Delta) and delta.finish_reason):
                 response.cancel()
 
-    async def count(self, texts: list[str], patient: bool) -> list[int]:
-        async with self._calling(patient):
-            counts: list[int] = await self._count.remote(texts)
+    async def count(self, texts: list[str], replica: str, patient: bool) -> list[int]:
+        async with self._calling(replica, patient):
+            counts: list[int] = await self._count.remote(texts, replica=replica)
         return counts
 
-    async def load(self) -> Load:
-        """It comes with every delta, so is seldom asked for."""
-        if not self.down and time.monotonic() - self._heard > _FRESH:
-            with suppress(TimeoutError, ReplicaLost):
-                async with asyncio.timeout(_PATIENCE), self._calling(patient=True):
-                    self._load, self._heard = await self._ask_load.remote(), time.monotonic()
-        return self._load
-
     async def status(self) -> dict[str, int] | None:
+        """The sums over the replicas that answer, or None if none does."""
+        await self._roster.follow()
+        answers = await asyncio.gather(*(self._ask(self._status, name, _STATUS_PATIENCE) for name in self._live))
+        total = Counter[str]()
+        for status in dict(filter(None, answers)).values():  # by name, as one may have answered for another
+            total.update({"replicas": 1, **status})
+        return dict(total) or None
+
+    async def _fresh_loads(self) -> list[Load]:
+        """A load comes with every delta, so only a replica that has been silent is asked."""
+        await self._roster.follow()
+        now = time.monotonic()
+        if silent := [name for name, member in self._live.items() if now - member.heard > _FRESH]:
+            for name in silent:
+                self._live[name].heard = now
+            for load in filter(None, await asyncio.gather(*(self._ask(self._ask_load, n, _PATIENCE) for n in silent))):
+                self._hear(load)
+        return [member.load for member in self._live.values()] or [self._unheard]
+
+    async def _ask(self, method: Any, replica: str, seconds: float) -> Any:
         """None if it does not answer."""
-        if not self.down:
-            with suppress(TimeoutError, ReplicaLost):
-                async with asyncio.timeout(_STATUS_PATIENCE), self._calling(patient=False):
-                    status: dict[str, int] = await self._status.remote()
-                    return status
-        return None
+        with suppress(TimeoutError, ReplicaLost):
+            async with asyncio.timeout(seconds), self._calling(replica, patient=False):
+                return await method.remote(replica=replica)
+
+    def _hear(self, load: Load) -> str:
+        if member := self._members.get(load.replica):
+            member.load, member.heard = load, time.monotonic()
+        return load.replica
 
     @asynccontextmanager
-    async def _calling(self, patient: bool) -> AsyncIterator[None]:
+    async def _calling(self, replica: str, patient: bool) -> AsyncIterator[None]:
         waiting = asyncio.timeout(0 if self.down and not patient else None)
         try:
             async with waiting:
                 if not patient:
                     self._impatient.add(waiting)
-                    if not self._watching or self._watching.done():
-                        self._watching = asyncio.create_task(self._watch())
                 yield
         except _LOSSES as error:
-            self._lose()
+            if member := self._live.get(replica):
+                member.recovery = asyncio.create_task(self._recover(replica, member))
+                self._take_stock()
             raise ReplicaLost from error
         except TimeoutError:
             raise ReplicaLost from None
         finally:
             self._impatient.discard(waiting)
 
-    async def _watch(self) -> None:
-        """Silence may be only a long queue, so the controller is asked."""
-        while self._impatient:
+    async def _recover(self, replica: str, member: _Member) -> None:
+        """It may only have been out of reach. If it is dead, the controller will strike it off."""
+        while replica in self._members:
             await asyncio.sleep(_PATIENCE)
-            if self._impatient and time.monotonic() - self._heard > 2 * _PATIENCE:
-                with suppress(Exception):  # without the controller, calls wait
-                    status = (await asyncio.to_thread(serve.status)).applications[self._handle.app_name]
-                    if not status.deployments[self._handle.deployment_name].replica_states.get(ReplicaState.RUNNING):
-                        self._lose()
+            with suppress(TimeoutError, *_LOSSES):
+                async with asyncio.timeout(_STATUS_PATIENCE):
+                    if self._hear(await self._ask_load.remote(replica=replica)) == replica:
+                        break
+        member.recovery = None
+        self._take_stock()
 
-    def _lose(self) -> None:
-        if not self.down:
-            self._recovery = asyncio.create_task(self._recover())
+    def _enrol(self) -> None:
+        like = next((member.load for member in self._members.values()), self._unheard)
+        idle = replace(like, streams=0, queue=(), backlog=0)
+        self._members = {n: self._members.get(n) or _Member(replace(idle, replica=n)) for n in self._roster.names}
+        self._take_stock()
+
+    def _take_stock(self) -> None:
+        self._live = {name: member for name, member in self._members.items() if not member.recovery}
+        if self._live:
+            self._up.set()
+            return
+        self._up.clear()
         for waiting in self._impatient:
             with suppress(RuntimeError):  # it is ending already
                 waiting.reschedule(0)
-
-    async def _recover(self) -> None:
-        while True:
-            with suppress(*_LOSSES):
-                self._load, self._heard = await self._ask_load.remote(), time.monotonic()
-                return
-            await asyncio.sleep(_PATIENCE)

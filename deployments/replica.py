@@ -5,32 +5,37 @@ from contextlib import aclosing
 from dataclasses import replace
 
 import ray
+from ray import serve
 from ray._common.utils import get_system_memory
 
+from skelter.deployments.group import Group
 from skelter.deployments.local import keep_replica_on_loopback
-from skelter.engine.config import EngineConfig
+from skelter.engine.config import EngineConfig, cores
 from skelter.engine.request import Delta, InvalidRequest, Refusal, Request
 from skelter.engine.scheduler import node_width
 from skelter.routing.load import Load, Size
 
 
 class ModelReplica:
-    def __init__(self, config: EngineConfig, size: Size) -> None:
-        # Imported here so that the builder and the coordinator never load torch.
-        from skelter.engine.loading import cores, load_engine
-        from skelter.engine.runner import Runner
+    """Each call's `replica` is for Serve's router, which has read it by now."""
 
+    def __init__(self, config: EngineConfig, size: Size) -> None:
         keep_replica_on_loopback()
         here = ray.get_runtime_context().get_node_id()
         # Ray knows a container's limits on CPU and memory, which the usual calls do not show.
         allowed = next(node["Resources"].get("CPU", 1) for node in ray.nodes() if node["NodeID"] == here)
-        threads = config.threads or max(1, min(cores(), int(allowed)))
-        self._runner = Runner(
-            load_engine(replace(config, threads=threads, memory=get_system_memory())), on_gpu=bool(config.gpus)
-        )
-        self._size, self._cores = size, here if not config.gpus and 2 * threads > allowed else None
+        threads = config.threads or max(1, min(cores(), int(allowed)) // config.ranks)
+        self._group = Group(replace(config, threads=threads, memory=get_system_memory()))
+        with self._group.meeting() as (own, links):
+            # Not before: the builder and the coordinator never load torch, and the group decides which GPUs it sees.
+            from skelter.engine.loading import load_engine
+            from skelter.engine.runner import Runner
 
-    async def generate(self, request: Request) -> AsyncGenerator[tuple[Delta | Refusal, Load]]:
+            self._runner = Runner(load_engine(own, links), on_gpu=bool(config.gpus))
+        self._size, self._name = size, serve.get_replica_context().replica_id.unique_id
+        self._cores = here if not config.gpus and 2 * threads * config.ranks > allowed else None
+
+    async def generate(self, request: Request, replica: str = "") -> AsyncGenerator[tuple[Delta | Refusal, Load]]:
         """A refusal is a result: as an exception, Serve would log it with a traceback."""
         try:
             async with aclosing(self._runner.stream(request)) as deltas:
@@ -39,10 +44,10 @@ class ModelReplica:
         except InvalidRequest as error:
             yield error.refusal, await self.load()
 
-    async def count(self, texts: list[str]) -> list[int]:
+    async def count(self, texts: list[str], replica: str = "") -> list[int]:
         return [len(self._runner.engine.codec.encode(text)) for text in texts]
 
-    async def load(self) -> Load:
+    async def load(self, replica: str = "") -> Load:
         self._runner.check()
         engine = self._runner.engine
         sequences, cost = engine.running + engine.waiting, engine.model.cost
@@ -57,13 +62,15 @@ class ModelReplica:
             # The prompt of a node that is waiting is mostly in the cache.
             backlog=sum(each.pending - 1 for each in sequences if each.context.pages or not each.ranked),
             cores=self._cores,
+            replica=self._name,
         )
 
-    async def status(self) -> dict[str, int]:
-        self._runner.check()
+    async def status(self, replica: str = "") -> tuple[str, dict[str, int]]:
+        await self.check_health()
         engine, cache = self._runner.engine, self._runner.engine.model.cache
         sequences = {"running": len(engine.running), "waiting": len(engine.waiting)}
-        return {**sequences, "pages": cache.in_use, "capacity": cache.capacity}
+        return self._name, {**sequences, "pages": cache.in_use, "capacity": cache.capacity}
 
     async def check_health(self) -> None:
+        self._group.check()
         self._runner.check()

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from skelter.deployments.settings import Settings
+from skelter.deployments.settings import Settings, replica_range
 from skelter.engine.config import EngineConfig
 from skelter.routing.difficulty import Pair
 from skelter.spec import profile
@@ -10,13 +10,20 @@ from skelter.spec import profile
 _LARGE_SHARE = 0.75  # of a GPU that both models use
 
 
-def share_gpus(gpus: int, shards: int, has_small: bool) -> tuple[float, float]:
-    """The GPUs of the large and of the small model. The small one runs on the CPU if the shards take them all."""
-    if shards > 1:
-        return shards, float(has_small and gpus > shards)
-    if gpus == 1 and has_small:
+def share_gpus(settings: Settings, gpus: int) -> tuple[float, float]:
+    """The GPUs of a large and of a small replica. Small ones run on the CPU if the large ones leave too few."""
+    shards = settings.large_shards
+    if not gpus and (shards == 1 or settings.parallel == "tensor"):
+        return 0, 0
+    (large, _), (small, _) = replica_range(settings.large_replicas), replica_range(settings.small_replicas)
+    if settings.small and gpus == shards == large == small == 1:
         return _LARGE_SHARE, 1 - _LARGE_SHARE
-    return min(gpus, 1), float(has_small and gpus > 1)
+    return shards, float(bool(settings.small) and gpus - large * shards >= small)
+
+
+def gpus_needed(settings: Settings, gpus: int) -> float:
+    """For the fewest large replicas."""
+    return share_gpus(settings, gpus)[0] * replica_range(settings.large_replicas)[0]
 
 
 def large_config(settings: Settings, gpus: float) -> EngineConfig:
@@ -25,6 +32,7 @@ def large_config(settings: Settings, gpus: float) -> EngineConfig:
         draft=settings.draft,
         draft_optional="draft" not in settings.model_fields_set,
         dtype=settings.dtype,
+        weights=settings.weights,
         kernels=settings.kernels,
         gpus=gpus,
         threads=settings.threads,
@@ -33,14 +41,18 @@ def large_config(settings: Settings, gpus: float) -> EngineConfig:
 
 
 def uncalibrated_configs(settings: Settings, gpus: int) -> tuple[EngineConfig, EngineConfig | None]:
-    large_gpus, small_gpus = share_gpus(gpus, settings.large_shards, settings.small is not None)
+    large_gpus, small_gpus = share_gpus(settings, gpus)
     large = large_config(settings, large_gpus)
-    return large, replace(large, model=settings.small, draft=None, gpus=small_gpus) if settings.small else None
+    if not settings.small:
+        return large, None
+    return large, replace(large, model=settings.small, draft=None, weights="full", gpus=small_gpus)
 
 
 def engine_configs(settings: Settings, gpus: int) -> tuple[EngineConfig, EngineConfig | None]:
     large, small = uncalibrated_configs(settings, gpus)
     large = replace(large, profile=profile.find(large.model, settings.profile))
+    if settings.parallel == "tensor":
+        large = replace(large, ranks=settings.large_shards, gpus=min(1, large.gpus))
     return large, small and replace(small, profile=profile.find(small.model))
 
 

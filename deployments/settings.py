@@ -1,16 +1,32 @@
 """Every setting, once: as a flag, a `SKELTER_*` variable and a builder argument."""
 
+import re
+from operator import gt
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from skelter.engine.config import DType, Kernels
+from skelter.engine.config import DType, Kernels, Weights
 
 _FAMILY = "HuggingFaceTB/SmolLM2"
 
 OptionalModel = Annotated[str | None, BeforeValidator(lambda name: None if str(name).lower() == "none" else name)]
+
+
+def replica_range(text: str) -> tuple[int, int]:
+    fewest, _, most = text.partition("-")
+    return int(fewest), int(most or fewest)
+
+
+def _replicas(value: object) -> str:
+    if not re.fullmatch(r"[1-9]\d*(-\d+)?", text := str(value)) or gt(*replica_range(text)):
+        raise ValueError("give a number from 1, or a rising range such as 1-4")
+    return text
+
+
+Replicas = Annotated[str, BeforeValidator(_replicas)]
 
 
 class Settings(BaseSettings):
@@ -24,15 +40,19 @@ class Settings(BaseSettings):
     )
     profile: Path | None = Field(None, description="The large model's calibration profile. Found by name if unset.")
     dtype: DType = Field("auto", description="The number format; auto is the fastest that the hardware has.")
+    weights: Weights = Field("full", description="int8 rounds the large model's weights: smaller, and not exact.")
     kernels: Kernels = Field("auto", description="torch turns the fused CPU kernels off; triton adds those for a GPU.")
     threads: PositiveInt | None = Field(
         None, description="CPU threads for each model. All of its node's cores if unset."
     )
     kv_gib: PositiveFloat | None = Field(None, description="KV cache for each model, in GiB. Sized to fit if unset.")
     gpus: NonNegativeInt | None = Field(None, description="GPUs to use in all. Those that are there if unset.")
-    large_shards: PositiveInt = Field(1, description="GPUs to split the large model over.")
-    parallel: Literal["layers"] = Field("layers", description="How to split it.")
-    max_requests: PositiveInt = Field(256, description="Requests to run or queue at once. More get a 429.")
+    large_shards: PositiveInt = Field(1, description="Devices to split each large replica over.")
+    parallel: Literal["layers", "tensor"] = Field("layers", description="layers adds memory; tensor adds speed too.")
+    large_replicas: Replicas = Field("1", description="Replicas of the large model, or a range to autoscale in.")
+    small_replicas: Replicas = Field("1", description="The same for the small model.")
+    coordinators: Replicas = Field("1", description="The same for the coordinator.")
+    max_requests: PositiveInt = Field(256, description="Requests that a coordinator takes at once. More get a 429.")
     timeout: PositiveFloat = Field(1800, description="Seconds after which an unfinished request gets an error.")
     drain: NonNegativeFloat = Field(30, description="Seconds that a shutdown waits for unfinished requests.")
     host: str = Field("127.0.0.1", description="The address that `skelter serve` listens on.")

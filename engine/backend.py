@@ -1,8 +1,8 @@
 """What the engine needs from the code that runs a model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
 
 from transformers import PreTrainedModel
 
@@ -21,11 +21,13 @@ class Shape:
     vocabulary: int
     context: int
     parameters: int
+    head_shards: int = 1  # ranks among which the heads are dealt out, in order
 
     @classmethod
     def of(cls, model: PreTrainedModel) -> "Shape":
         config = model.config.get_text_config()
         heads = config.num_attention_heads
+        split = any(name.endswith(".k_proj") and style == "colwise" for name, style in model.tp_plan.items())
         return cls(
             layers=config.num_hidden_layers,
             heads=heads,
@@ -33,14 +35,29 @@ class Shape:
             head_size=getattr(config, "head_dim", None) or config.hidden_size // heads,
             hidden=config.hidden_size,
             vocabulary=config.vocab_size,
-            context=config.max_position_embeddings,
+            context=_context(config),
             parameters=model.num_parameters(),
+            head_shards=(model.tp_size or 1) if split else 1,
         )
+
+    @property
+    def local(self) -> "Shape":
+        """With one rank's heads."""
+        shards = self.head_shards
+        return replace(self, heads=self.heads // shards, kv_heads=self.kv_heads // shards, head_shards=1)
 
     @property
     def kv_values(self) -> int:
         """How many numbers the KV cache holds for a token."""
         return 2 * self.layers * self.kv_heads * self.head_size
+
+
+def _context(config: Any) -> int:
+    """Past its original length, long RoPE rescales the whole batch, so requests would change each other's answers."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    kinds = [rope, *(value for value in rope.values() if isinstance(value, dict))]
+    original = [each["original_max_position_embeddings"] for each in kinds if each.get("rope_type") == "longrope"]
+    return int(min([config.max_position_embeddings, *original]))
 
 
 class Output(NamedTuple):

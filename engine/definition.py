@@ -47,15 +47,24 @@ def _attention(
     *,
     attend: Attend,
     scaling: float | None = None,
-    sliding_window: int | None = None,
     softcap: float | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
     if unknown := [name for name in _UNIMPLEMENTED if options.get(name) is not None]:
         raise UnsupportedModel(f"its attention uses {unknown[0]}")
     index: int = module.layer_idx  # type: ignore[assignment]
-    rule = Rule(scaling or query.shape[3] ** -0.5, sliding_window, softcap)
+    rule = Rule(scaling or query.shape[3] ** -0.5, _window(module.config, index, options), softcap)
     return attend(index, rule, *(each[0].transpose(0, 1) for each in (query, key, value)))[None], None
+
+
+def _window(config: Any, layer: int, options: dict[str, Any]) -> int | None:
+    """Some definitions put their window only in the mask, which is not made for our attention."""
+    if "sliding_window" in options:
+        given: int | None = options["sliding_window"]
+        return given
+    kinds = getattr(config, "layer_types", None)
+    slides = kinds[layer] == "sliding_attention" if kinds else hasattr(type(config), "sliding_window")
+    return config.sliding_window if slides else None
 
 
 AttentionInterface.register(_ATTENTION, _attention)

@@ -68,4 +68,4 @@ class Model:
             self.stepper.step(batch)
             best[width] = min(best[width], time.perf_counter() - started)
         self.backend.attention(0, np.array([0]), 1, np.array([[0, 0]]))  # compiled now, and not in a request
-        return StepCost.fit([*best], [*best.values()], self.shape.kv_values / self.shape.parameters)
+        return StepCost.fit([*best], [*best.values()], self.shape.local.kv_values / self.shape.parameters)

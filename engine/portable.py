@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from skelter.engine import definition
 from skelter.engine.backend import Output, Shape
 from skelter.engine.batch import PAGE, Batch, Floats, Ints, slots_of
 from skelter.engine.definition import Rule
+from skelter.engine.sharding import is_plain_linear
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +63,7 @@ def _attend_to(view: _View, layer: Layer) -> Tensor:
 class _PrepackedLinear(nn.Module):
     """A linear layer whose weight oneDNN lays out once, instead of in every call."""
 
-    def __init__(self, linear: nn.Linear) -> None:
+    def __init__(self, linear: Any) -> None:
         super().__init__()
         self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 16)
         self.bias = linear.bias
@@ -73,7 +75,7 @@ class _PrepackedLinear(nn.Module):
 
 def _prepack(module: nn.Module) -> None:
     for name, child in module.named_children():
-        if type(child) is nn.Linear:
+        if is_plain_linear(child):
             setattr(module, name, _PrepackedLinear(child))
         else:
             _prepack(child)
@@ -81,11 +83,11 @@ def _prepack(module: nn.Module) -> None:
 
 class PortableBackend:
     def __init__(self, model: PreTrainedModel, pages: int) -> None:
-        self.model, self.shape, self._capacity = model, Shape.of(model), pages * PAGE
+        self.model, self.shape, self._capacity = model, Shape.of(model).local, pages * PAGE
         self.device = model.device
         self._layers: dict[int, Layer] = {}
         definition.adopt(model)
-        on_cpu = model.device.type == "cpu" and torch.backends.mkldnn.is_available()
+        on_cpu = all(each.is_cpu for each in model.parameters()) and torch.backends.mkldnn.is_available()
         bf16 = on_cpu and model.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
         if bf16 or (on_cpu and model.dtype == torch.float32):
             _prepack(model)

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from skelter.engine.sharding import is_plain_linear
+
 # Their layers apply every projection of a group once, to the same input.
 _MERGEABLE = {"llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe", "gemma2", "gemma3_text"}
 _GROUPS = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
@@ -42,7 +44,7 @@ def merge_projections(model: PreTrainedModel) -> None:
     for module in parents if model.config.model_type in _MERGEABLE else ():
         for names in _GROUPS:
             linears = [getattr(module, name, None) for name in names]
-            if all(type(linear) is nn.Linear for linear in linears):
+            if all(map(is_plain_linear, linears)):
                 merged = _Merged(linears)
                 for index, name in enumerate(names):
                     setattr(module, name, _Part(merged, index))

@@ -52,7 +52,7 @@ def _pack(model: Any, context: int, quantise: bool) -> llama.Llama:
 
 
 class FusedBackend:
-    """With `quantise` the weights are rounded to int8, which is for models that only draft."""
+    """With `quantise` the weights are rounded to int8, with a scale for each output, as torchao does."""
 
     def __init__(self, model: PreTrainedModel, pages: int, threads: int, quantise: bool = False) -> None:
         self._shape = shape = Shape.of(model)

@@ -4,22 +4,28 @@ import sys
 import numpy as np
 import pytest
 import torch
-from transformers import AutoModelForCausalLM
+from accelerate import dispatch_model
+from torch._lazy import ts_backend
+from torchao.quantization import Int8WeightOnlyConfig
+from transformers import AutoModelForCausalLM, AutoTokenizer, TorchAoConfig
 
+from skelter.engine.capacity import bytes_a_token
 from skelter.engine.config import EngineConfig
-from skelter.engine.loading import LoadError, load_engine
+from skelter.engine.loading import LoadError, assemble, load_engine
 from skelter.engine.request import Request
 from skelter.spec.profile import Profile
 from support import DRAFTERS, SMALL, make_drafting_cheap, reference_output, save_tiny_model
 
 PROMPT = np.random.default_rng(0).integers(0, 32, 70).tolist()
+EXPERTS = {"num_experts": 4, "moe_intermediate_size": 32, "shared_expert_intermediate_size": 32}
+LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.5] * 8, "long_factor": [4.0] * 8, "rope_theta": 1e4}
 
 
-def assert_matches_generate(config):
-    engine = make_drafting_cheap(load_engine(config))
+def assert_matches_generate(config, engine=None, count=40):
+    engine = make_drafting_cheap(engine or load_engine(config))
     reference = AutoModelForCausalLM.from_pretrained(config.model, attn_implementation="eager")
-    expected = reference_output(reference, PROMPT, 40)
-    for sequence in engine.generate(*(Request(PROMPT, max_tokens=40, speculation=mode) for mode in DRAFTERS)):
+    expected = reference_output(reference, PROMPT, count)
+    for sequence in engine.generate(*(Request(PROMPT, max_tokens=count, speculation=mode) for mode in DRAFTERS)):
         assert sequence.output == expected
         assert sequence.counts.drafted
 
@@ -27,12 +33,13 @@ def assert_matches_generate(config):
 @pytest.mark.parametrize(
     ("model_type", "options"),
     [
-        ("llama", {}),
+        ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}),
         ("qwen2", {}),
         ("qwen3", {}),
-        ("phi3", {}),
+        ("phi3", {"sliding_window": 24, "original_max_position_embeddings": 256, "rope_parameters": LONG_ROPE}),
         ("mixtral", {"num_local_experts": 4}),
         ("gemma2", {"sliding_window": 24, "attn_logit_softcapping": 0.5}),
+        ("qwen2_moe", {**EXPERTS, "use_sliding_window": True, "sliding_window": 24, "max_window_layers": 2}),
         ("mistral", {"sliding_window": 24}),
         (
             "gemma3_text",
@@ -43,6 +50,39 @@ def assert_matches_generate(config):
 def test_a_family_matches_transformers_with_every_drafter(tmp_path, model_type, options):
     folder = save_tiny_model(tmp_path, model_type, **options)
     assert_matches_generate(EngineConfig(folder, draft=folder, dtype="float32", kv_gib=0.01))
+
+
+def test_long_rope_is_served_up_to_the_length_at_which_it_would_rescale_the_batch(tmp_path):
+    folder = save_tiny_model(tmp_path, "phi3", original_max_position_embeddings=256, rope_parameters=LONG_ROPE)
+    assert load_engine(EngineConfig(folder)).model.limit == 256
+
+
+def test_layers_on_two_devices_keep_their_kv_there_and_match_transformers(tmp_path):
+    """torch's lazy device computes on the CPU, but like a GPU it refuses to mix its tensors with another device's."""
+    ts_backend.init()
+    config, devices = (
+        EngineConfig(save_tiny_model(tmp_path), kv_gib=0.001),
+        [torch.device("cpu"), torch.device("lazy:0")],
+    )
+    with pytest.raises(RuntimeError):
+        torch.ones(2, 2) @ torch.ones(2, 2, device=devices[1])
+    places = dict.fromkeys(["model.embed_tokens", "model.rotary_emb", "model.layers.0"], "cpu")
+    places |= dict.fromkeys(["model.layers.1", "model.layers.2", "model.norm", "lm_head"], "lazy:0")
+    weights = dispatch_model(AutoModelForCausalLM.from_pretrained(config.model), places, main_device="cpu")
+    assert bytes_a_token([weights]) == dict(zip(devices, [64 * 4 + 64 * 4, 2 * 64 * 4], strict=True))
+    engine = assemble(config, AutoTokenizer.from_pretrained(config.model), weights, None)
+    assert_matches_generate(config, engine, count=10)
+    assert [layer.keys.device for layer in engine.model.backend._layers.values()] == [*devices, devices[1]]
+
+
+def test_int8_weights_give_what_transformers_gives_with_torchao_whatever_the_drafter(tmp_path):
+    folder = save_tiny_model(tmp_path, "qwen3")
+    engine = make_drafting_cheap(load_engine(EngineConfig(folder, draft=folder, dtype="float32", weights="int8")))
+    rounded = AutoModelForCausalLM.from_pretrained(folder, quantization_config=TorchAoConfig(Int8WeightOnlyConfig()))
+    expected = reference_output(rounded, PROMPT, 40)
+    assert expected != reference_output(AutoModelForCausalLM.from_pretrained(folder), PROMPT, 40)
+    sequences = engine.generate(*(Request(PROMPT, max_tokens=40, speculation=mode) for mode in DRAFTERS))
+    assert [sequence.output for sequence in sequences] == [expected] * len(DRAFTERS)
 
 
 @pytest.mark.parametrize("gpus", [1, 2])
@@ -59,7 +99,7 @@ def test_torchs_own_kernels_on_gpus_match_transformers(tmp_path, gpus):
     ("model_type", "options", "cause"),
     [
         ("gpt_oss", {"num_local_experts": 4, "layer_types": ["full_attention"] * 3}, "s_aux"),
-        ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}, "dynamic RoPE"),
+        ("mamba", {}, "layers of type linear_attention"),
         ("lfm2", {"layer_types": ["conv", "full_attention", "conv"]}, "layers of type conv"),
     ],
 )
@@ -77,9 +117,11 @@ def test_a_draft_model_with_another_tokenizer_is_refused_unless_it_was_only_the_
 
 def test_the_cache_fits_the_memory_of_a_container_or_is_refused(tmp_path):
     folder = save_tiny_model(tmp_path)
-    assert load_engine(EngineConfig(folder, dtype="float32", memory=6 * 2**18)).model.limit == 256
+    assert load_engine(EngineConfig(folder, dtype="float32", memory=2**22 + 2**19)).model.limit == 256
     with pytest.raises(LoadError, match=r"kv_gib is 2, but its weights leave 1\.0 GiB"):
         load_engine(EngineConfig(folder, kv_gib=2, memory=2**30))
+    with pytest.raises(LoadError, match=r"its weights need .* GiB of memory"):
+        load_engine(EngineConfig(folder, memory=2**16))
 
 
 def test_another_models_profile_is_refused(tmp_path):

@@ -1,0 +1,91 @@
+"""The other ranks of a tensor-parallel replica: an actor each, in the replica's placement group."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from multiprocessing.connection import Client, Connection, Listener
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from skelter.engine.config import EngineConfig
+from skelter.engine.request import EngineLost
+
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+
+
+def bundles(config: EngineConfig) -> list[dict[str, float]]:
+    """Ray takes no empty bundle, so a rank on a CPU reserves a sliver of one."""
+    return [{"GPU": config.gpus} if config.gpus else {"CPU": 0.01} for _ in range(config.ranks)]
+
+
+class _Device:
+    def device(self) -> str:
+        return os.environ.get(_VISIBLE, "")
+
+    def see(self, others: list[str]) -> None:
+        """NCCL links only GPUs that a process can see. The rank's own stays the first."""
+        os.environ[_VISIBLE] = ",".join(dict.fromkeys([self.device(), *others]))
+
+
+class Rank(_Device):
+    def run(self, config: EngineConfig, address: str) -> None:
+        with Client(address) as link:
+            import torch.distributed as dist
+
+            from skelter.engine.loading import run_rank
+
+            try:
+                run_rank(config, link)
+            finally:
+                if dist.is_initialized():
+                    dist.destroy_process_group()  # or rank 0 would wait for it in a collective
+
+
+class Group(_Device):
+    """Made in the replica, which is rank 0. The others belong to it, so they die with it."""
+
+    def __init__(self, config: EngineConfig) -> None:
+        self._config, self._runs = config, list[Any]()
+        placement: Any = ray.util.get_current_placement_group()
+        self.ranks: list[Any] = [
+            ray.remote(Rank)
+            .options(
+                num_cpus=0,
+                num_gpus=config.gpus,
+                scheduling_strategy=PlacementGroupSchedulingStrategy(placement, index),
+            )
+            .remote()
+            for index in range(1, config.ranks)
+        ]
+        if config.gpus and self.ranks:
+            devices = [self.device(), *ray.get([rank.device.remote() for rank in self.ranks])]
+            self.see(devices)
+            ray.get([rank.see.remote(devices) for rank in self.ranks])
+
+    @contextmanager
+    def meeting(self) -> Iterator[tuple[EngineConfig, list[Connection]]]:
+        """Start the others loading, and yield what rank 0 loads with."""
+        if not self.ranks:
+            yield self._config, []
+            return
+        self._folder = TemporaryDirectory(prefix="skelter-")  # NCCL goes on reading the store in it
+        with Listener(str(Path(self._folder.name, "orders"))) as listener:
+            config, links = replace(self._config, meeting=self._folder.name), []
+            for index, rank in enumerate(self.ranks, 1):
+                ray.get(rank.__ray_ready__.remote())
+                self._runs.append(rank.run.remote(replace(config, rank=index), listener.address))
+                links.append(listener.accept())
+            try:
+                yield config, links
+            except Exception:
+                ray.get(ray.wait(self._runs, timeout=1)[0])  # another's failure shows here only as a closed connection
+                raise
+
+    def check(self) -> None:
+        if self._runs and ray.wait(self._runs, timeout=0)[0]:
+            raise EngineLost("One of the model's ranks has died.")

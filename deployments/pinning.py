@@ -1,0 +1,18 @@
+"""Serve's router for the models. The coordinator has already chosen, and names the replica in the call."""
+
+import time
+
+from ray.serve.request_router import PendingRequest, RequestRouter, RunningReplica
+
+_INSIST = 1.0  # seconds for which no other will do
+
+
+class Pinned(RequestRouter):
+    async def choose_replicas(
+        self, candidate_replicas: list[RunningReplica], pending_request: PendingRequest | None = None
+    ) -> list[list[RunningReplica]]:
+        assert pending_request
+        pending_request.routing_context.should_backoff = True
+        name, recent = pending_request.kwargs.get("replica"), time.time() - pending_request.created_at < _INSIST
+        named = [each for each in candidate_replicas if each.replica_id.unique_id == name]
+        return [named] if named and recent else [named, candidate_replicas]

@@ -1,0 +1,40 @@
+"""Which replicas of a deployment are running, as Serve's controller announces them."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from ray.serve._private.common import DeploymentTargetInfo
+from ray.serve._private.long_poll import LongPollClient, LongPollNamespace
+from ray.serve.context import _get_global_client
+from ray.serve.handle import DeploymentHandle
+
+_PATIENCE = 1.0  # seconds for the first announcement
+
+
+class Roster:
+    def __init__(self, handle: DeploymentHandle[Any], on_change: Callable[[], None]) -> None:
+        self._deployment, self._on_change = handle.deployment_id, on_change
+        self._subscription: LongPollClient | None = None
+        self._announced = asyncio.Event()
+        self.names: list[str] = []
+
+    @property
+    def known(self) -> bool:
+        return self._announced.is_set()
+
+    async def follow(self) -> None:
+        """Subscribes on the first call, as only then is there an event loop."""
+        if not self._subscription:
+            client: Any = _get_global_client()
+            listeners: Any = {(LongPollNamespace.DEPLOYMENT_TARGETS, self._deployment): self._hear}
+            self._subscription = LongPollClient(client._controller, listeners, asyncio.get_running_loop(), "skelter")
+        if not self.known:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._announced.wait(), _PATIENCE)
+
+    def _hear(self, targets: DeploymentTargetInfo) -> None:
+        self.names = [each.replica_id.unique_id for each in targets.running_replicas]
+        self._announced.set()
+        self._on_change()

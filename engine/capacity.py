@@ -1,0 +1,57 @@
+"""How many pages of KV cache a replica gets, from the memory that its weights leave."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import psutil
+import torch
+from transformers import PreTrainedModel
+
+from skelter.engine.backend import Shape
+from skelter.engine.batch import PAGE, pages_for
+from skelter.engine.config import GIB, EngineConfig
+from skelter.engine.scheduler import MAX_RUNNING
+
+_CPU_MOST = 4 * GIB
+_CPU_OTHERS = 3 * GIB  # Ray, and the other model's weights
+_GPU_HEADROOM = 0.15  # of a replica's share of a GPU, for activations, graphs and NCCL
+
+
+def bytes_a_token(models: Sequence[PreTrainedModel]) -> Counter[torch.device]:
+    """On each device. A layer's keys and values are where its weights are, and the first model keeps hidden states."""
+    sizes = Counter({models[0].device: 4 * Shape.of(models[0]).hidden})
+    for model in models:
+        shape = Shape.of(model).local
+        attentions = (each for each in model.modules() if isinstance(getattr(each, "layer_idx", None), int))
+        devices = {each.layer_idx: weight.device for each in attentions for weight in each.parameters()}
+        for device in devices.values():
+            sizes[device] += shape.kv_values // shape.layers * model.dtype.itemsize
+    return sizes
+
+
+def count_pages(config: EngineConfig, models: Sequence[PreTrainedModel]) -> int:
+    """A draft model gets as many as the model that it drafts for, which comes first."""
+    sizes = bytes_a_token(models)
+    if config.gpus:
+        torch.cuda.empty_cache()
+        most = usual = min(_gpu_room(device, min(1.0, config.gpus)) / size for device, size in sizes.items())
+    else:
+        memory = config.memory or psutil.virtual_memory().total
+        left = memory - sum(model.get_memory_footprint() for model in models)
+        budget = min(_CPU_MOST, memory / 6, max(left / 16, (left - _CPU_OTHERS) / 3))
+        most, usual = left / sizes.total(), budget / config.ranks / sizes.total()
+    tokens = config.kv_gib * GIB / config.ranks / sizes.total() if config.kv_gib else usual
+    # Pages are touched only as they fill, so on a CPU too large a cache would be found out by a kill, under load.
+    if config.kv_gib and not config.gpus and tokens > most:
+        room = f"{most * sizes.total() / GIB:.1f} GiB of memory"
+        raise RuntimeError(f"kv_gib is {config.kv_gib:g}, but its weights leave {room}; lower it")
+    if tokens < 2 * PAGE:
+        cure = "raise kv_gib" if config.kv_gib else "choose a smaller model"
+        raise RuntimeError(f"{max(0, tokens) * sizes.total() / GIB:.3g} GiB is too little for its KV cache; {cure}")
+    return min(int(tokens // PAGE), MAX_RUNNING * pages_for(Shape.of(models[0]).context))
+
+
+def _gpu_room(device: torch.device, share: float) -> float:
+    """What is free, but no more than this replica's share: another may have yet to load."""
+    free, total = torch.cuda.mem_get_info(device)
+    return min(free, total * share - torch.cuda.memory_reserved(device)) - total * share * _GPU_HEADROOM
