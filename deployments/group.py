@@ -1,7 +1,9 @@
 """The other ranks of a tensor-parallel replica: an actor each, in the replica's placement group."""
 
+import logging
 import os
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
 from multiprocessing.connection import Client, Connection, Listener
@@ -13,7 +15,8 @@ import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from skelter.engine.config import EngineConfig
-from skelter.engine.request import EngineLost
+
+logger = logging.getLogger("ray.serve")
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
@@ -50,7 +53,7 @@ class Group(_Device):
     """Made in the replica, which is rank 0. The others belong to it, so they die with it."""
 
     def __init__(self, config: EngineConfig) -> None:
-        self._config, self._runs = config, list[Any]()
+        self._config = config
         placement: Any = ray.util.get_current_placement_group()
         self.ranks: list[Any] = [
             ray.remote(Rank)
@@ -75,17 +78,21 @@ class Group(_Device):
             return
         self._folder = TemporaryDirectory(prefix="skelter-")  # NCCL goes on reading the store in it
         with Listener(str(Path(self._folder.name, "orders"))) as listener:
-            config, links = replace(self._config, meeting=self._folder.name), []
+            config, links, runs = replace(self._config, meeting=self._folder.name), [], []
             for index, rank in enumerate(self.ranks, 1):
                 ray.get(rank.__ray_ready__.remote())
-                self._runs.append(rank.run.remote(replace(config, rank=index), listener.address))
+                runs.append(rank.run.remote(replace(config, rank=index), listener.address))
                 links.append(listener.accept())
             try:
                 yield config, links
             except Exception:
-                ray.get(ray.wait(self._runs, timeout=1)[0])  # another's failure shows here only as a closed connection
+                ray.get(ray.wait(runs, timeout=1)[0])  # another's failure shows here only as a closed connection
                 raise
+        for run in runs:
+            run.future().add_done_callback(_die)
 
-    def check(self) -> None:
-        if self._runs and ray.wait(self._runs, timeout=0)[0]:
-            raise EngineLost("One of the model's ranks has died.")
+
+def _die(run: "Future[None]") -> None:
+    """The engine may be stuck in a collective. A dead replica frees its GPUs at once, and Serve starts a new group."""
+    logger.error("A rank has ended (%r), and the replica ends with it.", run.exception())
+    os._exit(1)

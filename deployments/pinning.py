@@ -1,6 +1,7 @@
 """Serve's router for the models. The coordinator has already chosen, and names the replica in the call."""
 
 import time
+from typing import Any
 
 from ray.serve.request_router import PendingRequest, RequestRouter, RunningReplica
 
@@ -16,3 +17,8 @@ class Pinned(RequestRouter):
         name, recent = pending_request.kwargs.get("replica"), time.time() - pending_request.created_at < _INSIST
         named = [each for each in candidate_replicas if each.replica_id.unique_id == name]
         return [named] if named and recent else [named, candidate_replicas]
+
+    def _get_pending_request_matching_internal_request_id(self, request_metadata: Any = None) -> PendingRequest | None:
+        """Serve's own looks it up by an id that all the calls of one answer share, and so finds only one of them."""
+        waiting = (each for each in self._pending_requests_to_fulfill if not each.future.done())
+        return next((each for each in waiting if each.metadata is request_metadata), None)

@@ -66,11 +66,10 @@ class ModelReplica:
         )
 
     async def status(self, replica: str = "") -> tuple[str, dict[str, int]]:
-        await self.check_health()
+        self._runner.check()
         engine, cache = self._runner.engine, self._runner.engine.model.cache
         sequences = {"running": len(engine.running), "waiting": len(engine.waiting)}
         return self._name, {**sequences, "pages": cache.in_use, "capacity": cache.capacity}
 
     async def check_health(self) -> None:
-        self._group.check()
         self._runner.check()
