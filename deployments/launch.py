@@ -27,6 +27,8 @@ from skelter.engine.config import MODEL_FILES, OTHER_FORMATS
 _LAST_BYTES = 0.5  # seconds for the proxy to send the ends of the last answers
 _QUIET = {"log_level": "ERROR", "enable_access_log": False}
 
+Builder = Callable[[Settings], serve.Application]
+
 
 class LaunchError(Exception):
     """Says what is wrong, in words meant for the operator."""
@@ -63,12 +65,12 @@ def download(model: str) -> None:
         raise LaunchError(f"Cannot load {model}: it is no folder, and the hub does not give it ({cause})") from None
 
 
-def deploy(settings: Settings, report: Callable[[str], None]) -> None:
+def deploy(settings: Settings, report: Callable[[str], None], builder: Builder) -> None:
     """Deploy on the Ray that this process is connected to, and wait until every model has loaded."""
     if (needed := gpus_needed(settings, gpus := count_gpus(settings))) > gpus:
         cure = "Lower --large-shards or --large-replicas" + ("." if gpus else ", or use --parallel tensor.")
         raise LaunchError(f"The large model needs {needed:g} GPUs, and there are {gpus}. {cure}")
-    application = serve.RunTarget(build(settings), name=NAME)
+    application = serve.RunTarget(builder(settings), name=NAME)
     logging.getLogger("ray.serve").addFilter(lambda record: record.levelno > logging.INFO)
     serve.start(http_options={"host": settings.host, "port": settings.port}, logging_config=_QUIET)
     serve.run_many([application], wait_for_ingress_deployment_creation=False, wait_for_applications_running=False)
@@ -109,10 +111,12 @@ async def _drain(handle: Any, seconds: float) -> None:
 
 
 @contextmanager
-def launch(settings: Settings, report: Callable[[str], None] = lambda news: None) -> Iterator[Service]:
+def launch(
+    settings: Settings, report: Callable[[str], None] = lambda news: None, builder: Builder = build
+) -> Iterator[Service]:
     with local_ray(logging_level=logging.ERROR, log_to_driver=False, num_gpus=settings.gpus) as (address, logs):
         report(f"Started Ray at {address}")
-        deploy(settings, report)
+        deploy(settings, report, builder)
         handle = serve.get_app_handle(NAME)
         try:
             yield Service(address, handle, logs)

@@ -1,11 +1,14 @@
 """Who holds which page of the KV cache, and which prefixes can be reused. No tensors."""
 
+from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from skelter.engine.batch import PAGE, Ints, pages_for
 from skelter.spec.lookup import common_length
+
+Key = tuple[str, bytes]  # a salt, and computed tokens
 
 
 @dataclass(eq=False, slots=True)
@@ -27,7 +30,8 @@ class KVCache:
         self._free = list(reversed(range(pages)))
         self._holders = Counter[int]()
         self._open: list[Context] = []
-        self._closed: list[Context] = []
+        self._closed: dict[Key, Context] = {}  # the oldest first
+        self._sorted: list[Key] = []  # of those. The longest prefix of any tokens is next to where they would go
 
     @property
     def in_use(self) -> int:
@@ -35,7 +39,9 @@ class KVCache:
         return len({page for context in list(self._open) for page in list(context.pages)})
 
     def longest_prefix(self, tokens: Ints, salt: str) -> tuple[int, Context | None]:
-        known = [context for context in self._closed + self._open if context.salt == salt]
+        at = bisect_left(self._sorted, (salt, tokens.tobytes()))
+        neighbours = [self._closed[key] for key in self._sorted[max(0, at - 1) : at + 1]]
+        known = [context for context in neighbours + self._open if context.salt == salt]
         matches = [(common_length(context.tokens[: context.length], tokens), context) for context in known]
         return max(matches, key=lambda match: match[0], default=(0, None))
 
@@ -64,7 +70,7 @@ class KVCache:
         if needed > len(self._free) and needed > self.capacity - self.in_use:
             return False
         while len(self._free) < needed:
-            self._shrink(self._closed.pop(0), 0)
+            self._forget(next(iter(self._closed)))
         for _ in range(needed):
             context.pages.append(self._free.pop())
             self._holders[context.pages[-1]] = 1
@@ -73,18 +79,24 @@ class KVCache:
     def close(self, context: Context) -> None:
         self._open.remove(context)
         self._shrink(context, pages_for(context.length))
-        for older in [older for older in self._closed if older.salt == context.salt]:
-            if common_length(older.tokens[: older.length], context.tokens[: context.length]) == older.length:
-                self._closed.remove(older)
-                self._shrink(older, 0)
         if context.length:
-            self._closed.append(context)
+            key = salt, tokens = context.salt, context.tokens[: context.length].tobytes()
+            at = bisect_left(self._sorted, key)
+            for older in self._sorted[max(0, at - 1) : at + 1]:
+                if older[0] == salt and tokens.startswith(older[1]):
+                    self._forget(older)
+            self._closed[key] = context
+            insort(self._sorted, key)
 
     def trim(self, pages: int) -> list[int]:
         """Forget closed contexts, except the latest, until at most `pages` are held. Returns the free pages."""
         while len(self._closed) > 1 and self.capacity - len(self._free) > pages:
-            self._shrink(self._closed.pop(0), 0)
+            self._forget(next(iter(self._closed)))
         return list(self._free)
+
+    def _forget(self, key: Key) -> None:
+        del self._sorted[bisect_left(self._sorted, key)]
+        self._shrink(self._closed.pop(key), 0)
 
     def _shrink(self, context: Context, pages: int) -> None:
         while len(context.pages) > pages:
@@ -95,6 +107,6 @@ class KVCache:
 
     def check(self) -> None:
         """Assert that every page is either free or held exactly as often as it is counted."""
-        held = Counter(page for context in self._open + self._closed for page in context.pages)
+        held = Counter(page for context in [*self._open, *self._closed.values()] for page in context.pages)
         assert held == +self._holders
         assert sorted([*held, *self._free]) == list(range(self.capacity))

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from skelter.engine.batch import PAGE, slots_of
 from skelter.engine.cache import KVCache
+from skelter.spec.lookup import common_length
 
 
 class Memory:
@@ -50,6 +51,9 @@ def test_a_context_only_ever_holds_its_own_tokens_and_no_page_is_lost(operations
         elif context := memory.open(text(shared, length, mark), salt)[0]:
             live.append(context)
         memory.cache.check()
+        wanted, known = text(shared, length + 9, mark), [*live, *memory.cache._closed.values()]
+        lengths = [common_length(each.tokens[: each.length], wanted) for each in known if each.salt == salt]
+        assert memory.cache.longest_prefix(wanted, salt)[0] == max(lengths, default=0)
         for context in live:
             assert memory.slots[slots_of(context.pages, np.arange(context.length))].tolist() == memory.truth(context)
     for context in live:
