@@ -11,7 +11,7 @@ test: $(READY)
 	$(BIN)/pytest $(ARGS)
 
 gpu: $(READY)
-	$(BIN)/pytest tests/engine/test_cuda.py tests/engine/test_loading.py -k 'cuda or gpus'
+	$(BIN)/pytest tests/engine/test_cuda.py tests/engine/test_loading.py tests/engine/test_ranks.py -k 'cuda or gpus or ranks'
 	$(BIN)/python -m skelter.bench.gpu
 
 # Against a running server with no key. These clients pin their own versions, so they get their own environment.
@@ -26,6 +26,7 @@ clients: .venv/clients
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	link=$$(mktemp -d) && trap 'rm -r "$$link"' EXIT && ln -s "$(CURDIR)" "$$link/skelter" && cd "$$link" && \
 		"$(CURDIR)/$(BIN)/mypy" --config-file skelter/pyproject.toml --cache-dir "$(CURDIR)/.mypy_cache" skelter
 

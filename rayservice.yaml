@@ -22,7 +22,6 @@ spec:
           large_replicas: 1-4
           small_replicas: 1-2
           coordinators: 1-4
-          max_requests: 128
         deployments:
           - name: coordinator
             ray_actor_options: { num_cpus: 1, resources: { coordinator: 1 } }

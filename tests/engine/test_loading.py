@@ -40,6 +40,7 @@ def assert_matches_generate(config, engine=None, count=40):
         ("mixtral", {"num_local_experts": 4}),
         ("gemma2", {"sliding_window": 24, "attn_logit_softcapping": 0.5}),
         ("qwen2_moe", {**EXPERTS, "use_sliding_window": True, "sliding_window": 24, "max_window_layers": 2}),
+        ("qwen3_moe", {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}),
         ("mistral", {"sliding_window": 24}),
         (
             "gemma3_text",

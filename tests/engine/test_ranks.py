@@ -1,5 +1,6 @@
-"""Tensor parallelism over gloo, with a second process as rank 1."""
+"""Tensor parallelism with a second process as rank 1: over gloo, or with two GPUs over NCCL and in CUDA graphs."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from multiprocessing.connection import Listener
 
 import numpy as np
 import pytest
+import torch
 import torch.distributed as dist
 from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -20,6 +22,7 @@ from skelter.engine.sharding import check_divides
 from support import DRAFTERS, make_drafting_cheap, reference_output, save_tiny_model
 
 PROMPT = np.random.default_rng(0).integers(0, 32, 70).tolist()
+DEVICES = {"gpus": 1, "kernels": "triton"} if torch.cuda.device_count() > 1 else {}
 RANK = """
 import pickle, sys
 from multiprocessing.connection import Client
@@ -33,9 +36,11 @@ while True:
 @pytest.fixture(scope="module")
 def meeting(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
+    first, second, *_ = os.environ.get("CUDA_VISIBLE_DEVICES", "0,1").split(",") * 2
+    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": f"{second},{first}"}
     with (
         Listener(str(folder / "orders")) as listener,
-        subprocess.Popen([sys.executable, "-c", RANK], stdin=subprocess.PIPE) as process,
+        subprocess.Popen([sys.executable, "-c", RANK], stdin=subprocess.PIPE, env=environment) as process,
     ):
         yield str(folder), listener, process
         process.kill()
@@ -49,6 +54,7 @@ def sharded(meeting, tmp_path):
     def sharded(model_type, **options):
         model = save_tiny_model(tmp_path, model_type, **options)
         config = EngineConfig(model, model, dtype="float32", threads=1, kv_gib=0.01, ranks=2, meeting=folder)
+        config = replace(config, **DEVICES)
         process.stdin.write(pickle.dumps(replace(config, rank=1)))
         process.stdin.flush()
         links.append(listener.accept())
@@ -83,9 +89,10 @@ def test_attention_rows_come_from_both_ranks_and_losing_one_stops_the_engine(sha
     engine, reference = sharded("qwen2")
     engine.model.backend.forward(pack([Span(PROMPT, 0, [1, 0], 1)]), [])
     rows = engine.model.backend.attention(69, np.array([1, 0]), 70, np.array([[2, 3], [0, 1], [1, 2]]))
-    wanted = reference(reference.lm_head.weight.new_tensor([PROMPT]).long(), output_attentions=True).attentions
+    wanted = reference(torch.tensor([PROMPT]), output_attentions=True).attentions
     np.testing.assert_allclose(rows, [wanted[2][0, 3, -1], wanted[0][0, 1, -1], wanted[1][0, 2, -1]], atol=1e-5)
     meeting[2].kill()
+    meeting[2].wait()
     with pytest.raises(EngineLost):
         engine.generate(Request(PROMPT, max_tokens=5))
 
