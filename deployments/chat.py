@@ -4,7 +4,7 @@ import hashlib
 from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, StrictBool, model_validator
 from pydantic_core import from_json
 
 from skelter.deployments.fields import MAX_TOOLS, Body, JsonSchema, Name, Plain, Text
@@ -39,6 +39,7 @@ class ToolCall(Body):
 class ChatMessage(Body):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Text = ""
+    reasoning_content: Plain = ""
     name: Name | None = None
     tool_calls: list[ToolCall] = Field([], max_length=MAX_TOOLS)
     tool_call_id: Name | None = None
@@ -46,8 +47,8 @@ class ChatMessage(Body):
 
     @model_validator(mode="after")
     def _has_what_its_role_needs(self) -> Self:
-        if self.tool_calls and self.role != "assistant":
-            raise ValueError("only the assistant can have tool_calls")
+        if (self.tool_calls or self.reasoning_content) and self.role != "assistant":
+            raise ValueError("only the assistant can have tool_calls or reasoning_content")
         if self.role == "tool" and not self.tool_call_id:
             raise ValueError("a tool's message needs a tool_call_id")
         if "content" not in self.model_fields_set and self.role != "assistant":
@@ -56,16 +57,27 @@ class ChatMessage(Body):
 
     @property
     def size(self) -> int:
-        return len(self.content) + sum(len(call.function.arguments) for call in self.tool_calls)
+        return (
+            len(self.content)
+            + len(self.reasoning_content)
+            + sum(len(call.function.arguments) for call in self.tool_calls)
+        )
 
     def as_dict(self) -> Message:
         extras = {
             "name": self.name,
+            "reasoning_content": self.reasoning_content,
             "tool_calls": [call.as_dict() for call in self.tool_calls],
             "tool_call_id": self.tool_call_id and _short(self.tool_call_id),
         }
         role = "system" if self.role == "developer" else self.role
         return {"role": role, "content": self.content, **{key: value for key, value in extras.items() if value}}
+
+
+class TemplateOptions(Body):
+    model_config = ConfigDict(extra="forbid")
+
+    enable_thinking: StrictBool | None = None
 
 
 class Function(Body):

@@ -8,6 +8,7 @@ from skelter.deployments.fleet import Fleet
 from skelter.engine.request import Call, Logprob
 from skelter.engine.stops import StopScanner
 from skelter.graph.answer import Answer
+from skelter.graph.execution import Thought
 from skelter.graph.gate import Ask
 from skelter.graph.models import Mark
 from skelter.routing.placement import Router
@@ -21,6 +22,7 @@ class Piece:
     calls: tuple[Call, ...] = ()
     finish_reason: str | None = None
     marks: Sequence[Mark] = ()
+    reasoning: str = ""
 
 
 class Choice:
@@ -34,13 +36,17 @@ class Choice:
         answer, scanner, sent = self.answer, StopScanner(self.ask.stop), ""
         async with aclosing(answer.stream()) as stream:
             async for written in stream:
+                if isinstance(written, Thought):
+                    yield Piece(self.index, "", [], reasoning=written.text)
                 # The engine stops a direct answer itself. In a split one, a stop string may span nodes and headings.
-                if text := written if answer.whole else scanner.feed(written):
+                elif text := written if answer.whole else scanner.feed(written):
                     yield self._piece(text, len(sent))
                     sent += text
                 if scanner.stopped:
                     break
-        self.tokens = (await self.fleet.count([sent]))[0] if scanner.stopped else answer.tokens
+        self.tokens = (
+            answer.reasoning_tokens + (await self.fleet.count([sent]))[0] if scanner.stopped else answer.tokens
+        )
         calls = self.fleet.records[-1].calls
         reason = "length" if answer.cut_off and not scanner.stopped else "tool_calls" if calls else "stop"
         yield self._piece(scanner.flush(), len(sent), calls, reason)

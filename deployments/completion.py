@@ -146,4 +146,5 @@ class Completion:
 
 def _joined(pieces: list[Piece]) -> Piece:
     logprobs = [entry for piece in pieces for entry in piece.logprobs]
-    return replace(pieces[-1], text="".join(piece.text for piece in pieces), logprobs=logprobs)
+    text, reasoning = "".join(piece.text for piece in pieces), "".join(piece.reasoning for piece in pieces)
+    return replace(pieces[-1], text=text, logprobs=logprobs, reasoning=reasoning)

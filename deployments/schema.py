@@ -1,32 +1,24 @@
 """The bodies of requests. A field that would change the answer is honoured or refused, never ignored."""
 
 import json
-from abc import abstractmethod
 from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, ConfigDict, Field, StrictInt, ValidationError, model_validator
+from pydantic import AfterValidator, Field, StrictInt, ValidationError, model_validator
 
-from skelter.deployments.chat import ChatMessage, ResponseFormat, Tool, ToolChoice, choose_tools
+from skelter.deployments.chat import ChatMessage, TemplateOptions, Tool, ToolChoice, choose_tools
 from skelter.deployments.errors import ApiError
 from skelter.deployments.fields import (
-    MAX_BIASES,
     MAX_BODY,
     MAX_MESSAGES,
     MAX_SEQUENCES,
     MAX_TOOLS,
-    Body,
-    Name,
     Plain,
-    Stops,
-    Text,
     compact,
 )
-from skelter.deployments.options import Options
-from skelter.engine.penalties import adjusts
+from skelter.deployments.generation import Generation
 from skelter.engine.request import Request, Tools
-from skelter.graph.dag import Node
 from skelter.graph.gate import Ask, Mode
 from skelter.graph.prompts import asking
 
@@ -42,9 +34,7 @@ UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "functions": ([],),
     "function_call": ("none", "auto"),
     "modalities": (["text"],),
-    "reasoning_effort": ("none",),
     "verbosity": ("medium",),
-    "chat_template_kwargs": ({},),
     "suffix": ("",),
     **dict.fromkeys(("add_generation_prompt", "skip_special_tokens"), (True,)),
     **dict.fromkeys(("continue_final_message", "use_beam_search", "include_stop_str_in_output"), (False,)),
@@ -52,6 +42,8 @@ UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("guided_json", "guided_regex", "guided_choice", "guided_grammar", "chat_template"), ()),
     **dict.fromkeys(("allowed_token_ids", "prompt_logprobs", "truncate_prompt_tokens"), ()),
     # Honoured by one of the two routes.
+    "reasoning_effort": ("none",),
+    "chat_template_kwargs": ({},),
     "echo": (False,),
     "tools": ([],),
     "tool_choice": ("none", "auto"),
@@ -59,88 +51,6 @@ UNSUPPORTED: dict[str, tuple[Any, ...]] = {
 }
 
 Alternatives = Annotated[StrictInt, Field(ge=0, le=20)]
-Bias = Annotated[float, Field(ge=-100, le=100)]
-
-
-class StreamOptions(Body):
-    include_usage: bool = False
-
-
-class Prediction(Body):
-    type: Literal["content"]
-    content: Text
-
-
-class Generation(Body):
-    """What chat and text completions have in common."""
-
-    model_config = ConfigDict(extra="allow")
-    default_limit: ClassVar[int | None] = None
-
-    model: Name = "auto"
-    n: StrictInt = Field(1, ge=1, le=MAX_SEQUENCES)
-    max_tokens: StrictInt | None = Field(None, ge=1)
-    max_completion_tokens: StrictInt | None = Field(None, ge=1)
-    temperature: float | None = Field(None, ge=0, le=2)
-    top_p: float | None = Field(None, ge=0, le=1)
-    top_k: StrictInt | None = Field(None, ge=-1)
-    min_p: float | None = Field(None, ge=0, le=1)
-    frequency_penalty: float = Field(0.0, ge=-2, le=2)
-    presence_penalty: float = Field(0.0, ge=-2, le=2)
-    repetition_penalty: float | None = Field(None, ge=0.01, le=100)
-    logit_bias: dict[int, Bias] = Field({}, max_length=MAX_BIASES)
-    seed: StrictInt | None = None
-    stop: Stops = ()
-    ignore_eos: bool = False
-    response_format: ResponseFormat = ResponseFormat()
-    stream: bool = False
-    stream_options: StreamOptions = StreamOptions()
-    prediction: Prediction | None = None
-    cache_salt: Name | None = None
-    skelter: Options = Options()
-
-    @abstractmethod
-    def prompts(self, mode: Mode) -> list[tuple[Ask, Request]]:
-        """Each gets `n` choices. The request has what all jobs of an answer have in common."""
-
-    @property
-    def nodes(self) -> list[Node]:
-        return [node.as_node() for node in self.skelter.graph.nodes] if self.skelter.graph else []
-
-    def _check(self, prompts: list[int]) -> None:
-        """Takes the characters or tokens of each prompt."""
-        if self.ignore_eos and self.response_format.fitting is not None:
-            raise ValueError("ignore_eos cannot be used with response_format")
-        if (sequences := self.n * len(prompts)) > MAX_SEQUENCES:
-            raise ValueError(f"n times its prompts or nodes is {sequences}; the limit is {MAX_SEQUENCES}")
-        predicted = len(self.prediction.content) if self.prediction else 0
-        if (size := self.n * sum(prompts) + sequences * predicted) > MAX_BODY:
-            raise ValueError(
-                f"its prompts come to {size} characters over all choices and nodes; the limit is {MAX_BODY}"
-            )
-
-    def _ask(self, conversation: list[dict[str, Any]], mode: Mode, one_piece: str | None, shared: Request) -> Ask:
-        limit = min(filter(None, (self.max_tokens, self.max_completion_tokens)), default=self.default_limit)
-        if mode == "auto" and (adjusts(shared) or self.n > 1):
-            one_piece = one_piece or "penalties, or several choices"
-        return Ask(
-            conversation, mode, self.nodes, limit, self.stop, bool(self.prediction), one_piece, self.skelter.live
-        )
-
-    def _shared(self, logprobs: int | None) -> Request:
-        alike = {"temperature", "top_p", "min_p", "logit_bias", "seed", "ignore_eos"}
-        return Request(
-            prompt=[],
-            **self.model_dump(include=alike | {"frequency_penalty", "presence_penalty", "repetition_penalty"}),
-            top_k=self.top_k and max(0, self.top_k),
-            logprobs=logprobs,
-            speculation=self.skelter.speculation,
-            draft_tokens=self.skelter.draft_tokens,
-            prediction=self.prediction.content if self.prediction else "",
-            cache_salt=self.cache_salt or "",
-            schema=self.response_format.fitting,
-            live=self.skelter.live,
-        )
 
 
 class ChatRequest(Generation):
@@ -150,6 +60,8 @@ class ChatRequest(Generation):
     tools: Annotated[list[Tool], Field(max_length=MAX_TOOLS), AfterValidator(compact)] = Field([])
     tool_choice: ToolChoice = "auto"
     parallel_tool_calls: bool = True
+    reasoning_effort: Literal["none"] | None = None
+    chat_template_kwargs: TemplateOptions = TemplateOptions()
 
     @model_validator(mode="after")
     def _can_be_answered(self) -> Self:
@@ -159,6 +71,8 @@ class ChatRequest(Generation):
         self._check([shared + size for size in own or [0]])
         if self.skelter.live and self.n > 1:
             raise ValueError("skelter.live cannot be used with an n over 1")
+        if self.reasoning_effort and self.chat_template_kwargs.enable_thinking:
+            raise ValueError("reasoning_effort is 'none', but enable_thinking is true")
         if self.top_logprobs and not self.logprobs:
             raise ValueError("top_logprobs needs logprobs to be true")
         if self.ignore_eos and self._tools:
@@ -192,8 +106,11 @@ class ChatRequest(Generation):
             conversation = asking(
                 conversation, f"{named.description}\nReply in JSON with this schema: {schema}".strip()
             )
-        shared = replace(self._shared(self.top_logprobs if self.logprobs else None), tools=self._tools)
-        return [(self._ask(conversation, mode, self._needs_one_piece, shared), shared)]
+        thinking = False if self.reasoning_effort else self.chat_template_kwargs.enable_thinking
+        shared = self._shared(self.top_logprobs if self.logprobs else None)
+        shared = replace(shared, tools=self._tools, thinking=thinking)
+        one_piece = "enable_thinking" if thinking else self._needs_one_piece
+        return [(self._ask(conversation, mode, one_piece, shared), shared)]
 
 
 Tokens = Annotated[list[StrictInt], Field(min_length=1, max_length=MAX_BODY, fail_fast=True)]

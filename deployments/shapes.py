@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from skelter.deployments.choice import Choice, Piece
-from skelter.deployments.schema import ChatRequest, Generation, TextRequest
+from skelter.deployments.generation import Generation
+from skelter.deployments.schema import ChatRequest, TextRequest
 from skelter.engine.request import Call, Counts, Logprob
 
 Json = dict[str, Any]
@@ -23,6 +24,10 @@ def _call(call: Call) -> Json:
     return {"id": f"call_{secrets.token_hex(12)}", "type": "function", "function": call._asdict()}
 
 
+def _reasoning(piece: Piece) -> Json:
+    return {"reasoning_content": piece.reasoning} if piece.reasoning else {}
+
+
 class ChatShape:
     prefix, whole, chunk = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
@@ -32,7 +37,8 @@ class ChatShape:
     def choice(self, piece: Piece) -> Json:
         content = piece.text or (None if piece.calls else "")
         calls = {"tool_calls": [*map(_call, piece.calls)]} if piece.calls else {}
-        return {**self._rest(piece), "message": {"role": "assistant", "content": content, "refusal": None, **calls}}
+        message = {"role": "assistant", "content": content, "refusal": None, **_reasoning(piece), **calls}
+        return {**self._rest(piece), "message": message}
 
     def delta(self, piece: Piece) -> Json:
         delta: Json = {} if piece.index in self._begun else {"role": "assistant"}
@@ -41,7 +47,7 @@ class ChatShape:
         if piece.calls:
             delta["tool_calls"] = [{"index": index, **_call(call)} for index, call in enumerate(piece.calls)]
         self._begun.add(piece.index)
-        return {**self._rest(piece), "delta": delta}
+        return {**self._rest(piece), "delta": delta | _reasoning(piece)}
 
     def _rest(self, piece: Piece) -> Json:
         entries = [{**_spelt(own), "top_logprobs": [*map(_spelt, best)]} for own, *best in piece.logprobs]
@@ -85,7 +91,9 @@ def usage(request: Generation, choices: Sequence[Choice]) -> Json:
     prompts: list[Counts] = []
     for choice in choices[:: request.n]:
         read = [record for record in choice.fleet.records if record.counts.prompt]
-        prompts += {record.node: record.counts for record in (read if request.nodes else read[:1])}.values()
+        # A model whose attempt was thrown away may have counted with another tokenizer.
+        own = [record for record in read if record.model == choice.answer.writers[0]] or read
+        prompts += {record.node: record.counts for record in (read if request.nodes else own[:1])}.values()
     jobs = [record.counts for choice in choices for record in choice.fleet.records]
     prompt, written = sum(job.prompt for job in prompts), sum(choice.tokens for choice in choices)
     predicted = sum(job.prediction_accepted for job in jobs)
@@ -95,6 +103,7 @@ def usage(request: Generation, choices: Sequence[Choice]) -> Json:
         "total_tokens": prompt + written,
         "prompt_tokens_details": {"cached_tokens": sum(job.cached for job in prompts)},
         "completion_tokens_details": {
+            "reasoning_tokens": sum(choice.answer.reasoning_tokens for choice in choices),
             "accepted_prediction_tokens": predicted,
             "rejected_prediction_tokens": sum(job.prediction_drafted for job in jobs) - predicted,
         },

@@ -180,7 +180,8 @@ class Engine:
         """`logits` has a row for the newest token, then one for each node of the draft."""
         read, gate = partial(self.model.read, sequence.context), sequence.request.gate
         if gate is not None and not sequence.position:
-            sequence.readings = read(sequence.length - 1)
+            # The probes know only the state from which an answer starts.
+            sequence.readings = {} if sequence.thinks else read(sequence.length - 1)
             if sequence.readings.get("split", -inf) >= gate:
                 sequence.finish_reason = "gate"
                 return sequence.take_delta(read)

@@ -33,6 +33,9 @@ class Intake:
             raise InvalidRequest(Refusal(f"The model has no token {unknown[0]}.", param="logit_bias"))
         grammars, prompt = self._grammars, self._prompt(request)
         sequence = Sequence(request, prompt, self._limit, self.codec, self._ends, grammars.spell, sampler)
+        if request.thinking and not sequence.thinks:
+            cause = "the chat template turns it off" if self.codec.think_tags else "this model has no <think> tags"
+            raise InvalidRequest(Refusal(f"enable_thinking is true, but {cause}.", param="chat_template_kwargs"))
         structure = answer_grammar(request.schema, request.tools, self.codec.call_format, grammars.marks)
         if grammar := request.grammar or structure:
             # A token that the grammar forces needs no logits, unless its own probability is to be reported.
@@ -50,7 +53,7 @@ class Intake:
         if isinstance(given, str):
             prompt = self.codec.encode_prompt(given)
         elif messages:
-            prompt = self.codec.encode_chat(messages, request.opening, request.tools)
+            prompt = self.codec.encode_chat(messages, request.opening, request.tools, request.thinking)
         else:
             prompt = [token for token in given if isinstance(token, int)]
         if not prompt or min(prompt) < 0 or max(prompt) >= self._vocabulary:

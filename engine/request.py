@@ -49,10 +49,15 @@ class Request:
     grammar: str = ""  # that the answer must follow, in Lark's syntax
     schema: Schema | None = None  # that it must fit, as JSON
     tools: Tools | None = None
+    thinking: bool | None = False  # None leaves it to the chat template. There is none after an opening
     priority: float | None = None  # the time by which it should start. With one, it may have to sit out steps
     gate: float | None = None  # read the probes after the prompt, and write nothing if `split` reads this much
     by_line: bool = False  # report each line, when it ends
     live: bool = False  # report at once that a chat is accepted, and then where each character came from
+
+    @property
+    def begins_turn(self) -> bool:
+        return not self.opening and all(isinstance(each, dict) for each in self.prompt)
 
 
 @dataclass(slots=True)
@@ -61,7 +66,8 @@ class Counts:
     cached: int = 0  # of the prompt's tokens
     room: int = 0  # that the context has left after the prompt
     tokens: int = 0
-    shown: int = 0  # tokens that have some of their text in the deltas so far
+    reasoning: int = 0  # of those, the ones before the answer
+    shown: int = 0  # the answer's tokens that have some of their text in the deltas so far
     steps: int = 0  # that produced tokens
     drafted: int = 0
     accepted: int = 0
@@ -112,9 +118,13 @@ class Delta:
     readings: Readings = field(default_factory=dict)  # after the prompt, if the request has a gate
     lines: tuple[Line, ...] = ()
     tokens: tuple[int, ...] = ()
-    logprobs: tuple[list[Logprob], ...] = ()  # for each of those: its own, then the likeliest tokens'
+    logprobs: tuple[
+        list[Logprob], ...
+    ] = ()  # for each of the answer's among those: its own, then the likeliest tokens'
     calls: tuple[Call, ...] = ()  # at the end
     marks: tuple[Mark, ...] = ()  # for each character of the text, if the request is live
+    reasoning: str = ""
+    thinks: bool = False  # whether the prompt lets the model think
 
 
 @dataclass(frozen=True, slots=True)

@@ -35,7 +35,7 @@ class _Listener:
             self.send(result)
             return
         self.held.append(result)
-        on_time = time.monotonic() - self.sent_at >= interval and any(delta.text for delta in self.held)
+        on_time = time.monotonic() - self.sent_at >= interval and any(each.text or each.reasoning for each in self.held)
         if result.finish_reason or (result.lines if self.by_line else on_time):
             self.send(_joined(self.held))
             self.held, self.sent_at = [], time.monotonic()
@@ -45,6 +45,7 @@ def _joined(deltas: list[Delta]) -> Delta:
     return replace(
         deltas[-1],
         text="".join(delta.text for delta in deltas),
+        reasoning="".join(delta.reasoning for delta in deltas),
         tokens=tuple(token for delta in deltas for token in delta.tokens),
         logprobs=tuple(entry for delta in deltas for entry in delta.logprobs),
         marks=tuple(mark for delta in deltas for mark in delta.marks),

@@ -15,6 +15,7 @@ from skelter.engine.request import Counts, Delta, FinishReason, Logprob, Reading
 from skelter.engine.sampling import Logits, Sampler, logprobs, whole
 from skelter.engine.sources import Sources
 from skelter.engine.text import Codec, TextStream
+from skelter.engine.thinking import Thinking
 from skelter.spec.acceptance import Habits
 from skelter.spec.tree import Source
 
@@ -45,6 +46,9 @@ class Sequence:
         self._lines = Lines() if request.by_line else None
         self.context = Context(self.buffer, request.cache_salt)
         self._text, self._ends, self._spell = TextStream(codec, request), ends, spell
+        tags = codec.think_tags if request.begins_turn else None
+        self._thinking = Thinking(codec.tokenizer, tags, prompt) if tags else None
+        self.thinks = bool(self._thinking and self._thinking.allowed)
         self._unsent, self._sent, self._logprobs = "", self.length, list[list[Logprob]]()
 
         predicted = codec.encode(request.prediction)[:limit] if request.prediction else []
@@ -90,9 +94,11 @@ class Sequence:
     def choose(self, logits: Logits) -> int:
         if self.forced is not None:
             return self.forced
+        token = self._sample(logits)
+        if self._thinking and self._thinking.takes(token):
+            return token
         if self._lines:
             self._lines.chose(logits, self.length - 1)
-        token = self._sample(logits)
         if (alternatives := self.request.logprobs) is not None:
             found = logprobs(whole(logits), token, alternatives)
             self._logprobs.append([Logprob(self._spell(each), logprob) for each, logprob in found])
@@ -101,6 +107,10 @@ class Sequence:
     def _sample(self, logits: Logits) -> int:
         if adjusts(self.request):
             logits = adjust(whole(logits), self.request, self.tokens, self.counts.prompt)
+        if self.constraint and (thinking := self._thinking) and thinking.allowed and thinking.state != "answering":
+            token = self.sampler.sample(logits, self.position)
+            if thinking.takes(token):  # the grammar is still to be met, so only the thought may end
+                return thinking.tags.close if token in self._ends else token
         if not (self.constraint and self.sampler.truncates):
             token = self.sampler.sample(logits, self.position)
             # The best score of all is also the best of those allowed, so a mask, which is slow, is seldom needed.
@@ -113,25 +123,35 @@ class Sequence:
         self.buffer[self.length] = token
         self.length += 1
         ends = token in self._ends and not self.request.ignore_eos
-        decoded = self._text.decoded
-        text = "" if ends else self._text.push(token)
-        if self._sources:
-            self._sources.add(self._text.decoded - decoded, source, origin, forced=self.forced is not None)
+        text = "" if ends else self._write(token, source, origin)
         if self.constraint and ends:
             self.constraint.end()
-        elif self.constraint:
-            self.constraint.advance(token)
         done = ends or bool(self.constraint and self.constraint.complete)
         if done or self._text.stopped or self.length == len(self.buffer):
             text += self._text.end()
             self.finish_reason = "stop" if done or self._text.stopped else "length"
+        before = self._thinking.tokens if self._thinking else 0
+        self.counts.reasoning = before if self._thinking and self._thinking.began else 0
         self.counts.shown = self._text.tokens_passed
-        self.counts.tokens = self.counts.shown if self._text.stopped else self.position
+        self.counts.tokens = before + self.counts.shown if self._text.stopped else self.position
         if self.finish_reason and not (self._text.stopped or self.request.tools):
-            self.counts.shown = self.position - ends  # the last ones may spell no whole character
+            self.counts.shown = self.position - before - ends  # the last ones may spell no whole character
         self._unsent += text
         if self._lines:
             self._lines.push(text, last=bool(self.finish_reason))
+
+    def _write(self, token: int, source: Source | None, origin: int) -> str:
+        """Returns the text of the answer that can be passed on. Stop strings, calls and grammars see no thinking."""
+        if self._thinking and self._thinking.push(token):
+            if self._sources:
+                self._sources.skip()
+            return ""
+        decoded, text = self._text.decoded, self._text.push(token)
+        if self._sources:
+            self._sources.add(self._text.decoded - decoded, source, origin, forced=self.forced is not None)
+        if self.constraint:
+            self.constraint.advance(token)
+        return text
 
     def replay(self) -> None:
         """Take up where another replica left off: the grammar and the stop strings see its tokens again."""
@@ -151,6 +171,8 @@ class Sequence:
             logprobs=tuple(self._logprobs),
             calls=self._text.calls,
             marks=self._sources.take(len(self._unsent)) if self._sources else (),
+            reasoning=self._thinking.take_text() if self._thinking else "",
+            thinks=self.thinks,
         )
         self._unsent, self._sent, self._logprobs = "", self.length, []
         return delta

@@ -34,6 +34,10 @@ class Sources:
         self._length += characters
         self._ends.append(self._length)
 
+    def skip(self) -> None:
+        """A token that is no part of the answer, and so no origin."""
+        self._ends.append(0)
+
     def take(self, characters: int) -> tuple[Mark, ...]:
         """For the next characters that are passed on."""
         taken, self._marks = self._marks[:characters], self._marks[characters:]

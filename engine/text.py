@@ -13,6 +13,7 @@ from transformers import PreTrainedTokenizerBase
 
 from skelter.engine.request import Call, InvalidRequest, Message, Refusal, Request, Tools
 from skelter.engine.stops import StopScanner
+from skelter.engine.thinking import find_tags, past_thinking
 from skelter.engine.tools import find_format
 
 
@@ -37,8 +38,10 @@ class Codec:
         self.tokenizer.no_truncation()
         self.tokenizer.no_padding()
         added = self.tokenizer.get_added_tokens_decoder().items()
-        # Some models do not flag their tags for tool calls and results as special.
-        controls = [each.content for _, each in added if each.special or "tool" in each.content]
+        self.think_tags = find_tags(self.tokenizer, str(tokenizer.chat_template))
+        # Some models do not flag their tags for tool calls, results and thinking as special.
+        tags = self.think_tags or ()
+        controls = [each.content for index, each in added if each.special or "tool" in each.content or index in tags]
         self._literal = Tokenizer.from_str(self.tokenizer.to_str())
         self._literal.add_special_tokens(controls)
         self._literal.encode_special_tokens = True
@@ -56,12 +59,14 @@ class Codec:
         ids: list[int] = self.tokenizer.encode_batch_fast([text])[0].ids
         return ids[1:] if len(ids) > 1 and ids[0] == ids[1] == self._template.bos_token_id else ids
 
-    def _render(self, chat: list[Message], tools: Any, prompting: bool = False) -> str:
-        return str(self._template.apply_chat_template(chat, tools, add_generation_prompt=prompting, tokenize=False))
+    def _render(self, chat: list[Message], tools: Any, **options: Any) -> str:
+        return str(self._template.apply_chat_template(chat, tools, tokenize=False, **options))
 
-    def encode_chat(self, messages: Sequence[Message], opening: str = "", tools: Tools | None = None) -> list[int]:
+    def encode_chat(
+        self, messages: Sequence[Message], opening: str = "", tools: Tools | None = None, thinking: bool | None = False
+    ) -> list[int]:
         """The prompt for the assistant's turn. Only the template can put a control token in it."""
-        parts = self._parts(messages, opening, tools)
+        parts = self._parts(messages, opening, tools, thinking)
         return [token for by, text in parts for token in by.encode_batch_fast([text], add_special_tokens=False)[0].ids]
 
     def token_ends(self, text: str, by: Tokenizer | None = None) -> list[int]:
@@ -70,8 +75,8 @@ class Codec:
 
     def lay_out(self, messages: Sequence[Message], request: Request) -> tuple[list[int], list[Passage]]:
         """Where each token of a chat's prompt ends, and where the messages and the assistant's turn lie in it."""
-        ends, text = list[int](), ""
-        for by, part in self._parts(messages, request.opening, request.tools):
+        ends, text, rest = list[int](), "", (request.opening, request.tools, request.thinking)
+        for by, part in self._parts(messages, *rest):
             ends += [len(text) + end for end in self.token_ends(part, by)]
             text += part
         # A search could find a message's words in the template's own, so it is rendered again with a flag on each.
@@ -80,14 +85,16 @@ class Codec:
             {**message, "content": re.sub(r"(?=\S)", f"{flag}{index}{flag}", message["content"], count=1)}
             for index, message in enumerate(messages)
         ]
-        pieces = "".join(part for _, part in self._parts(flagged, request.opening, request.tools)).split(flag)
+        pieces = "".join(part for _, part in self._parts(flagged, *rest)).split(flag)
         for before, index in zip(pieces[::2], pieces[1::2], strict=False) if "".join(pieces[::2]) == text else ():
             start, content = start + len(before), messages[int(index)]["content"]
             if text.startswith(words := content.strip(), start):
                 passages.append(Passage(start, start + len(words), int(index), content.index(words)))
         return ends, [*passages, Passage(len(text) - len(request.opening), maxsize, "turn")]
 
-    def _parts(self, messages: Sequence[Message], opening: str, tools: Tools | None) -> list[tuple[Tokenizer, str]]:
+    def _parts(
+        self, messages: Sequence[Message], opening: str, tools: Tools | None, thinking: bool | None
+    ) -> list[tuple[Tokenizer, str]]:
         """The prompt's text, each part with the tokenizer that is to read it."""
         mark = secrets.token_hex(8)
 
@@ -99,11 +106,16 @@ class Codec:
             return self._control.sub(lambda match: mark.join(match[0]), value) if isinstance(value, str) else value
 
         offered = tools.definitions if tools and tools.callable and self.call_format.native else None
+        thinking = False if opening else thinking
+        switch = {} if thinking is None else {"enable_thinking": thinking}
         try:
-            rendered = self._render(defuse(self.call_format.present(messages, tools)), defuse(offered), prompting=True)
+            chat = defuse(self.call_format.present(messages, tools))
+            rendered = self._render(chat, defuse(offered), add_generation_prompt=True, **switch)
         except Exception as error:  # templates raise whatever they like
             reason = f"The model's chat template rejects these messages: {error}"
             raise InvalidRequest(Refusal(reason, param="messages")) from error
+        if self.think_tags and thinking is False:
+            rendered = past_thinking(rendered)
         text = f"{rendered}{defuse(opening)}"
         if mark not in text:
             return [(self.tokenizer, text)]
@@ -120,8 +132,9 @@ class TextStream:
         self._codec, self._request = codec, request
         triggers = [codec.call_format.trigger] if request.tools and request.tools.callable else []
         # Some decoders drop the space before a text's first word. That suits a turn, but not the rest of a text.
-        goes_on = request.opening or not all(isinstance(each, dict) for each in request.prompt)
-        self._decoder = DecodeStream(codec.encode("a") if goes_on else None, skip_special_tokens=not triggers)
+        self._decoder = DecodeStream(
+            None if request.begins_turn else codec.encode("a"), skip_special_tokens=not triggers
+        )
         self._stops, self._trigger = StopScanner(request.stop), StopScanner(triggers)
         self._starts: list[int] = []  # where each token's text begins
         self.decoded = self._passed = 0  # characters

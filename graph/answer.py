@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from skelter.graph.assembly import assemble
 from skelter.graph.dag import InvalidGraph, Node, to_dag
-from skelter.graph.execution import Execution
+from skelter.graph.execution import Execution, Thought, Work
 from skelter.graph.gate import Ask, judge, rule_out, threshold, wants_verdict
 from skelter.graph.models import Job, Models, Progress, Refused
 from skelter.graph.planner import FEWEST_POINTS, Outline
@@ -19,6 +19,7 @@ from skelter.routing.load import Size
 from skelter.routing.placement import Router
 
 _NO_PLAN = "the outline had too few distinct points"
+_THINKS = "the model thinks first, which the points of a split answer cannot"
 
 
 class Answer:
@@ -31,11 +32,12 @@ class Answer:
         self.route: Literal["direct", "graph"] = "graph" if ask.nodes else "direct"
         self._reason = "the request brought its own graph" if ask.nodes else rule_out(ask)
         self.tokens = 0
+        self._followed: list[Work] = []
         self.cut_off = False
         self.whole = False  # whether its text is that of one job, which has seen the stop strings
         self.sources = Sources()  # of the text that has been streamed, if the request is live
 
-    async def stream(self) -> AsyncGenerator[str]:
+    async def stream(self) -> AsyncGenerator[str | Thought]:
         """Closing the stream stops every node."""
         try:
             async for text in self._own_graph() if self._ask.nodes else self._gated():
@@ -48,7 +50,8 @@ class Answer:
         nodes = await self._own_nodes() if self._ask.nodes else [self._direct_node()]
         if not self._ask.nodes:  # the model is asked even if a rule has decided, as it may refuse the prompt
             model: Size = "small" if self._ask.mode == "small" else "large"
-            *_, glance = [each async for each in self._models.write(model, Job([*self._ask.conversation], gate=-inf))]
+            job = Job([*self._ask.conversation], gate=-inf, may_think=self._ask.mode != "graph" or bool(self._reason))
+            *_, glance = [each async for each in self._models.write(model, job)]
             if not self._reason and (outline := await self._decide(glance)):
                 await self._outline(outline, lambda nodes: None)
                 if len(outline.points) >= FEWEST_POINTS:
@@ -66,6 +69,10 @@ class Answer:
         return all(work.accepted for work in self._run.work.values() if work.start is not None)
 
     @property
+    def reasoning_tokens(self) -> int:
+        return sum(work.progress.reasoning_tokens for work in self._followed)
+
+    @property
     def writers(self) -> list[Size]:
         return [work.model for work in self._run.work.values()]
 
@@ -81,7 +88,8 @@ class Answer:
     def _direct_node(self, gate: float | None = None) -> Node:
         ask, whole = self._ask, self._router.pair.whole
         difficulty = 1 - whole if whole > self._router.floor and gate != -inf else 1.0
-        return Node("answer", "Answer", (), difficulty, stop=ask.stop, limit=ask.max_tokens, gate=gate, urgent=True)
+        node = Node("answer", "Answer", (), difficulty, stop=ask.stop, limit=ask.max_tokens, gate=gate, urgent=True)
+        return replace(node, may_think=gate != -inf)  # the glance before a certain split has the points' own prompt
 
     def _show(self, separator: str, node: str, start: int, text: str) -> str:
         """The answer goes on with `text`, which is from `start` on in a node's passage."""
@@ -90,18 +98,24 @@ class Answer:
             self.sources.add(self._run.work, node, start, len(text))
         return separator + text
 
-    async def _follow(self, node: Node, separator: str = "", whole: bool = False) -> AsyncGenerator[str]:
+    async def _follow(self, node: Node, separator: str = "", whole: bool = False) -> AsyncGenerator[str | Thought]:
         """Stream a node of the answer as it is written, and count it."""
         self.whole, shown = whole, 0
         if node.id not in self._run.work:
             self._run.add([node])
-        async for text in self._run.follow(node.id):
-            yield self._show("" if shown else separator, node.id, shown, text)
-            shown += len(text)
-        self.tokens += self._run.work[node.id].progress.tokens
-        self.cut_off |= self._run.work[node.id].progress.cut_off
+        between_thoughts = separator * any(earlier.reasoning for earlier in self._followed)
+        self._followed.append(work := self._run.work[node.id])
+        async for part in self._run.follow(node.id):
+            if isinstance(part, Thought):
+                yield Thought(between_thoughts + part.text)
+                between_thoughts = ""
+            else:
+                yield self._show("" if shown else separator, node.id, shown, part)
+                shown += len(part)
+        self.tokens += work.progress.tokens
+        self.cut_off |= work.progress.cut_off
 
-    async def _gated(self) -> AsyncGenerator[str]:
+    async def _gated(self) -> AsyncGenerator[str | Thought]:
         """Start a direct answer. If the gate opens, it stops before its first token and is planned instead."""
         node = self._direct_node(None if self._reason else threshold(self._ask))
         async for text in self._follow(node, whole=True):
@@ -127,6 +141,9 @@ class Answer:
             yield text
 
     async def _decide(self, glance: Progress) -> Outline | None:
+        if glance.thinks:
+            self._reason = _THINKS
+            return None
         large = (await self._models.fleet())[0] if glance.gated and self._ask.mode == "auto" else None
         split, self._reason = judge(self._ask, glance.readings, glance.room, large)
         if not split:
@@ -142,7 +159,7 @@ class Answer:
                     start([node for line in progress.lines for node in outline.add(line)])
         start(outline.closing())
 
-    async def _planned(self, outline: Outline) -> AsyncGenerator[str]:
+    async def _planned(self, outline: Outline) -> AsyncGenerator[str | Thought]:
         """The lead streams while the outline is written, and each point starts as soon as it has a heading."""
         run = self._run
         run.add([outline.lead])
@@ -168,9 +185,9 @@ class Answer:
             (separator,) = await self._models.count([SEPARATOR])
             if (limit := (ask.max_tokens - separator * (shown - 1)) // shown) < 1:
                 raise InvalidGraph(f"max_tokens is {ask.max_tokens}, which leaves no token for each of {shown} nodes.")
-        return [replace(node, limit=limit, live=not dag.out_degree(node.id)) for node in ask.nodes]
+        return [replace(node, limit=limit, live=not dag.out_degree(node.id), may_think=True) for node in ask.nodes]
 
-    async def _own_graph(self) -> AsyncGenerator[str]:
+    async def _own_graph(self) -> AsyncGenerator[str | Thought]:
         nodes = await self._own_nodes()
         self._run.add(nodes)
         separators = 0

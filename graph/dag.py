@@ -21,6 +21,7 @@ class Node:
     gate: float | None = None
     live: bool = True  # whether anyone reads it while it is being written
     urgent: bool = False  # it takes no turns with other nodes, as the reader has nothing yet
+    may_think: bool = False  # only one that is a whole turn of its own can
 
     @property
     def builds(self) -> bool:

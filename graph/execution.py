@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from skelter.graph.dag import Node, to_dag
-from skelter.graph.models import Job, Line, Mark, Message, Models, Progress, Refused, mean_doubt
+from skelter.graph.models import Job, Mark, Message, Models, Progress, Refused, mean_doubt
 from skelter.graph.prompts import node_job
 from skelter.routing.load import Size
 from skelter.routing.placement import Placement, Router, Task
@@ -17,6 +17,11 @@ from skelter.routing.placement import Placement, Router, Task
 logger = logging.getLogger(__name__)
 
 _CHARACTERS_A_TOKEN = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Thought:
+    text: str
 
 
 @dataclass(slots=True)
@@ -29,6 +34,7 @@ class Work:
     opening: str = ""
     accepted: bool = False  # by a model, so it is too late for a refusal
     text: str = ""  # never takes back what it has held
+    reasoning: str = ""  # which no other node sees
     marks: list[Mark] = field(default_factory=list)
     progress: Progress = field(default_factory=Progress)
     start: float | None = None
@@ -83,14 +89,19 @@ class Execution:
         if self._failure:
             raise self._failure
 
-    async def follow(self, node: str) -> AsyncGenerator[str]:
-        work, sent = self.work[node], 0
-        while work.end is None or sent < len(work.text):
-            if text := work.text[sent:]:
+    async def follow(self, node: str) -> AsyncGenerator[str | Thought]:
+        work, thought, sent = self.work[node], 0, 0
+        while True:
+            if text := work.reasoning[thought:]:
+                thought += len(text)
+                yield Thought(text)
+            elif text := work.text[sent:]:
                 sent += len(text)
                 yield text
-            else:
+            elif work.end is None:
                 await self.change()
+            else:
+                return
 
     async def rehearse(self, nodes: Sequence[Node]) -> None:
         """Place every node as if it were ready now, and run none."""
@@ -168,6 +179,7 @@ class Execution:
                 async with aclosing(self._models.write(work.model, job)) as stream:
                     async for work.progress in stream:
                         work.text += work.progress.text
+                        work.reasoning += work.progress.reasoning
                         work.marks += work.progress.marks
                         self._accept(work)
                         if work.progress.moved and work.model == "large":
@@ -182,20 +194,22 @@ class Execution:
     async def _try_small(self, work: Work, job: Job) -> bool:
         """Nobody sees the small model's text until all of it has cleared the bar."""
         assert work.placement
-        lines, marks = list[Line](), list[Mark]()
+        updates: list[Progress] = []
         try:
             async with aclosing(self._models.write("small", replace(job, by_line=True, gate=None))) as stream:
                 async for progress in stream:
-                    lines += progress.lines
-                    marks += progress.marks
+                    updates.append(progress)
                     self._accept(work)
         except Exception as error:
             logger.warning("The small model failed (%s), so the large one takes its node.", type(error).__name__)
             self._move(work, "large", "the small model failed")
             return False
+        lines = [line for each in updates for line in each.lines]
         text = "".join(line.text for line in lines)
         if not text.strip() or not self._router.pair.keeps(work.node.difficulty, mean_doubt(lines), work.placement.bar):
             self._move(work, "large", "the small model's text was doubtful, and is redone")
             return False
-        work.text, work.marks, work.progress = text, marks, progress
+        work.text, work.progress = text, updates[-1]
+        work.reasoning = "".join(each.reasoning for each in updates)
+        work.marks = [mark for each in updates for mark in each.marks]
         return True

@@ -20,6 +20,7 @@ class Job:
     gate: float | None = None  # write nothing if the `split` probe reads this much after the prompt
     by_line: bool = False
     greedy: bool = False  # whatever sampling the request asks for
+    may_think: bool = False  # if the request and the model would have it so
     stream: int = 0  # jobs of one request that differ in this get independent samples
     replica: str = ""  # that the router chose, if it has been asked
 
@@ -54,14 +55,17 @@ class Progress:
     text: str = ""
     lines: Sequence[Line] = ()
     marks: Sequence[Mark] = ()  # for each character of the text, if the request is live
+    reasoning: str = ""
     readings: Mapping[str, float] = field(default_factory=dict)
     room: int = 0  # tokens that the context has left after the prompt
     tokens: int = 0
+    reasoning_tokens: int = 0  # among those
     steps: int = 0
     drafted: int = 0
     accepted: int = 0
     cut_off: bool = False
     gated: bool = False
+    thinks: bool = False  # the prompt lets the model think, so the gate has not read it
     moved: bool = False  # the large model failed, and the small one writes this
 
 

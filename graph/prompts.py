@@ -36,4 +36,13 @@ def node_job(conversation: Sequence[Message], node: Node, needed: Sequence[str])
     if node.task:
         material = ["Already written:", *needed] if needed else []
         messages, opening = asking(conversation, SEPARATOR.join([*material, node.task])), ""
-    return Job(messages, opening, node.limit, node.stop, node.grammar, gate=node.gate, by_line=not node.live)
+    return Job(
+        messages,
+        opening,
+        node.limit,
+        node.stop,
+        node.grammar,
+        gate=node.gate,
+        by_line=not node.live,
+        may_think=node.may_think,
+    )

@@ -43,6 +43,9 @@ def formatted(schema):
         ({"response_format": {"type": "json_object", "schema": {}}}, "response_format.schema"),
         ({"ignore_eos": True, "tools": [TOOL]}, "ignore_eos cannot"),
         ({"n": 2, "skelter": {"live": True}}, "live cannot be used with an n"),
+        ({"reasoning_effort": "high"}, "reasoning_effort: Input should be 'none'"),
+        ({"chat_template_kwargs": {"date": "today"}}, "chat_template_kwargs.date"),
+        ({"reasoning_effort": "none", "chat_template_kwargs": {"enable_thinking": True}}, "but enable_thinking"),
         ({"echo": True}, "does not support echo"),
     ],
 )
@@ -57,6 +60,7 @@ def test_what_is_past_a_limit_or_cannot_be_honoured_is_refused_with_the_cause(ch
         ({"prompt": ""}, "empty"),
         ({"prompt": []}, "prompt"),
         ({"suffix": "x"}, "suffix"),
+        ({"chat_template_kwargs": {"enable_thinking": False}}, "chat_template_kwargs"),
         ({"skelter": {"live": True}}, "live needs a chat"),
         ({"echo": True, "logprobs": 0}, "echo"),
     ],

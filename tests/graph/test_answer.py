@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from skelter.engine.request import Line
 from skelter.graph.answer import Answer
 from skelter.graph.dag import Node
+from skelter.graph.execution import Thought
 from skelter.graph.gate import Ask
 from skelter.graph.models import Mark, Progress, Refused
 from skelter.routing.difficulty import Pair
@@ -217,3 +218,22 @@ def test_a_watcher_sees_a_node_planned_placed_redone_and_ended():
     changes = [state for state, _ in itertools.groupby(states)]
     assert changes[0] == (False, "large", False)
     assert changes[-3:] == [(True, "small", False), (True, "large", False), (True, "large", True)]
+
+
+class Pondering(Scripted):
+    async def write(self, model, job):
+        if job.may_think:
+            yield Progress(reasoning=f"Hm, {self.name(job)}.", reasoning_tokens=1)
+        async for progress in super().write(model, job):
+            yield replace(progress, reasoning_tokens=job.may_think)
+
+
+def test_a_nodes_thinking_reaches_no_other_node_and_the_reader_gets_that_of_the_answers_nodes():
+    async def read():
+        return [part async for part in made.stream()]
+
+    nodes = [Node("a", task="first"), Node("b", needs=("a",), task="second"), Node("c", task="third")]
+    made = start(models := Pondering(first=["one"], second=["two"], third=["three"]), nodes=nodes)
+    assert asyncio.run(read()) == [Thought("Hm, second."), "two", Thought("\n\nHm, third."), "\n\nthree"]
+    assert models.jobs["second"].messages == chat("Why?\n\nAlready written:\n\none\n\nsecond")
+    assert made.reasoning_tokens == 2

@@ -1,0 +1,103 @@
+"""The fields that chat and text completions have in common."""
+
+from abc import abstractmethod
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import ConfigDict, Field, StrictInt
+
+from skelter.deployments.chat import ResponseFormat
+from skelter.deployments.fields import (
+    MAX_BIASES,
+    MAX_BODY,
+    MAX_SEQUENCES,
+    Body,
+    Name,
+    Stops,
+    Text,
+)
+from skelter.deployments.options import Options
+from skelter.engine.penalties import adjusts
+from skelter.engine.request import Request
+from skelter.graph.dag import Node
+from skelter.graph.gate import Ask, Mode
+
+Bias = Annotated[float, Field(ge=-100, le=100)]
+
+
+class StreamOptions(Body):
+    include_usage: bool = False
+
+
+class Prediction(Body):
+    type: Literal["content"]
+    content: Text
+
+
+class Generation(Body):
+    model_config = ConfigDict(extra="allow")
+    default_limit: ClassVar[int | None] = None
+
+    model: Name = "auto"
+    n: StrictInt = Field(1, ge=1, le=MAX_SEQUENCES)
+    max_tokens: StrictInt | None = Field(None, ge=1)
+    max_completion_tokens: StrictInt | None = Field(None, ge=1)
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: float | None = Field(None, ge=0, le=1)
+    top_k: StrictInt | None = Field(None, ge=-1)
+    min_p: float | None = Field(None, ge=0, le=1)
+    frequency_penalty: float = Field(0.0, ge=-2, le=2)
+    presence_penalty: float = Field(0.0, ge=-2, le=2)
+    repetition_penalty: float | None = Field(None, ge=0.01, le=100)
+    logit_bias: dict[int, Bias] = Field({}, max_length=MAX_BIASES)
+    seed: StrictInt | None = None
+    stop: Stops = ()
+    ignore_eos: bool = False
+    response_format: ResponseFormat = ResponseFormat()
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    prediction: Prediction | None = None
+    cache_salt: Name | None = None
+    skelter: Options = Options()
+
+    @abstractmethod
+    def prompts(self, mode: Mode) -> list[tuple[Ask, Request]]:
+        """Each gets `n` choices. The request has what all jobs of an answer have in common."""
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [node.as_node() for node in self.skelter.graph.nodes] if self.skelter.graph else []
+
+    def _check(self, prompts: list[int]) -> None:
+        """Takes the characters or tokens of each prompt."""
+        if self.ignore_eos and self.response_format.fitting is not None:
+            raise ValueError("ignore_eos cannot be used with response_format")
+        if (sequences := self.n * len(prompts)) > MAX_SEQUENCES:
+            raise ValueError(f"n times its prompts or nodes is {sequences}; the limit is {MAX_SEQUENCES}")
+        predicted = len(self.prediction.content) if self.prediction else 0
+        if (size := self.n * sum(prompts) + sequences * predicted) > MAX_BODY:
+            raise ValueError(
+                f"its prompts come to {size} characters over all choices and nodes; the limit is {MAX_BODY}"
+            )
+
+    def _ask(self, conversation: list[dict[str, Any]], mode: Mode, one_piece: str | None, shared: Request) -> Ask:
+        limit = min(filter(None, (self.max_tokens, self.max_completion_tokens)), default=self.default_limit)
+        if mode == "auto" and (adjusts(shared) or self.n > 1):
+            one_piece = one_piece or "penalties, or several choices"
+        return Ask(
+            conversation, mode, self.nodes, limit, self.stop, bool(self.prediction), one_piece, self.skelter.live
+        )
+
+    def _shared(self, logprobs: int | None) -> Request:
+        alike = {"temperature", "top_p", "min_p", "logit_bias", "seed", "ignore_eos"}
+        return Request(
+            prompt=[],
+            **self.model_dump(include=alike | {"frequency_penalty", "presence_penalty", "repetition_penalty"}),
+            top_k=self.top_k and max(0, self.top_k),
+            logprobs=logprobs,
+            speculation=self.skelter.speculation,
+            draft_tokens=self.skelter.draft_tokens,
+            prediction=self.prediction.content if self.prediction else "",
+            cache_salt=self.cache_salt or "",
+            schema=self.response_format.fitting,
+            live=self.skelter.live,
+        )

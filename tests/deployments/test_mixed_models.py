@@ -1,0 +1,142 @@
+"""From a body to its response, on real engines without Ray. One is a tiny reasoning model whose tokens are bytes."""
+
+import asyncio
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import pytest
+from openai.types.chat import ChatCompletion
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
+
+from skelter.deployments.choice import Choice
+from skelter.deployments.completion import Completion
+from skelter.deployments.jobs import to_progress, to_request
+from skelter.deployments.metrics import Metrics
+from skelter.deployments.schema import ChatRequest, parse
+from skelter.engine.config import EngineConfig
+from skelter.engine.loading import load_engine
+from skelter.routing.difficulty import Pair
+from skelter.routing.load import Load
+from skelter.routing.placement import Router
+from support import OPEN_QUESTION, chat, save_tiny_model
+
+TEMPLATE = (
+    "{% for m in messages %}{{ m.role }}: {{ m.reasoning_content }}{{ m.content }}<|end|>{% endfor %}"
+    "<think>{% if enable_thinking is false %}</think>{% endif %}"
+)
+CLOSE = 258
+
+
+@pytest.fixture(scope="module")
+def thinker(tmp_path_factory):
+    folder = save_tiny_model(tmp_path_factory.mktemp("thinker"), vocabulary=259, max_position_embeddings=1024)
+    letters = Tokenizer(models.BPE({each: n for n, each in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}, []))
+    letters.pre_tokenizer, letters.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    letters.add_special_tokens(["<|end|>"])
+    letters.add_tokens(["<think>", "</think>"])
+    PreTrainedTokenizerFast(tokenizer_object=letters, chat_template=TEMPLATE, eos_token="<|end|>").save_pretrained(
+        folder
+    )
+    return load_engine(EngineConfig(folder, dtype="float32", kv_gib=0.01))
+
+
+class Local:
+    """Stands in for the fleet, and runs one job at a time."""
+
+    def __init__(self, engines, shared):
+        self.engines, self.shared, self.records = engines, shared, []
+
+    async def fleet(self):
+        return [Load("large", 0.05, 0.004, 20), Load("small", 0.001, 0.0001, 20)][: len(self.engines)]
+
+    async def count(self, texts):
+        return [len(self.engines["large"].codec.encode(text)) for text in texts]
+
+    async def write(self, model, job):
+        engine = self.engines[model]
+        sequence = engine.prepare(to_request(job, self.shared))
+        deltas = [delta for _, delta in engine.run([sequence])]
+        record = {"model": model, "node": job.stream, "counts": sequence.counts, "logprobs": [], "calls": ()}
+        self.records.append(SimpleNamespace(**record, job=job, sequence=sequence))
+        for delta in deltas:
+            yield to_progress(delta)
+
+
+def begin(engines, pair=None, **body):
+    request = parse(ChatRequest, {"messages": chat(OPEN_QUESTION), "temperature": 0, **body})
+    ((ask, shared),) = request.prompts(request.model)
+    fleet = Local(engines, shared)
+    return Completion(request, [Choice(0, ask, fleet, Router(pair or Pair(), 0.1))], nullcontext(), Metrics()), fleet
+
+
+def reply(engines, pair=None, **body):
+    completion, fleet = begin(engines, pair, **body)
+    return ChatCompletion.model_validate(asyncio.run(completion.whole())), fleet.records
+
+
+def test_thinking_is_reasoning_content_whole_and_streamed_and_usage_counts_it(thinker):
+    async def stream():
+        return [chunk["choices"][0]["delta"] async for chunk in begin({"large": thinker}, **body)[0].chunks()]
+
+    body = {"temperature": 1, "seed": 2, "max_tokens": 40, "logit_bias": {CLOSE: 3, 256: -100}}
+    (whole, (record,)), deltas = reply({"large": thinker}, **body), asyncio.run(stream())
+    message, written, decode = whole.choices[0].message, record.sequence.output, thinker.codec.tokenizer.decode
+    thought = written.index(CLOSE) + 1
+    assert 1 < thought < 39
+    assert (whole.usage.completion_tokens_details.reasoning_tokens, whole.usage.completion_tokens) == (thought, 40)
+    assert decode(written[:thought]).lstrip().startswith(message.reasoning_content)
+    assert decode(written[thought:]).startswith(message.content)
+    for key in ("reasoning_content", "content"):
+        assert "".join(delta.get(key, "") for delta in deltas) == getattr(message, key) != ""
+
+
+@pytest.mark.parametrize(
+    ("body", "reason", "thinks"),
+    [
+        ({}, "thinks first", True),
+        ({"reasoning_effort": "none"}, "no gate", False),
+        ({"chat_template_kwargs": {"enable_thinking": False}}, "no gate", False),
+        ({"model": "graph", "chat_template_kwargs": {"enable_thinking": True}}, "enable_thinking", True),
+    ],
+)
+def test_an_answer_that_thinks_is_direct_and_the_gate_reads_only_one_that_does_not(thinker, body, reason, thinks):
+    completion, fleet = begin({"large": thinker}, **body)
+    trace = asyncio.run(completion.plan())
+    assert (trace["route"], fleet.records[0].sequence.thinks) == ("direct", thinks)
+    assert reason in trace["reason"]
+
+
+def test_no_job_of_a_split_answer_thinks(thinker):
+    whole, records = reply({"large": thinker}, model="graph", max_tokens=100)
+    assert len(records) >= 3
+    assert not any(record.sequence.thinks or record.counts.reasoning for record in records)
+    assert whole.choices[0].message.content
+    assert "reasoning_content" not in whole.choices[0].message.model_extra
+
+
+def test_earlier_thinking_reaches_the_template_only_as_reasoning_content(thinker):
+    messages = [*chat("Hi"), {"role": "assistant", "content": "Yes", "reasoning_content": "Hm</think>"}, *chat("So?")]
+    _, (record,) = reply({"large": thinker}, messages=messages, max_tokens=1)
+    prompt = record.sequence.tokens[:-1].tolist()
+    assert "assistant: Hm</think>Yes" in thinker.codec.tokenizer.decode(prompt)
+    assert CLOSE not in prompt
+
+
+def test_a_small_model_of_another_tokenizer_writes_points_within_the_large_ones_count(engine, thinker):
+    trusting = Pair(bias=5.0, doubts=(0.5,))
+    whole, records = reply({"large": engine, "small": thinker}, trusting, model="graph", max_tokens=100)
+    lead, *points = whole.skelter["nodes"]
+    assert {point["model"] for point in points} == {"small"}
+    for record in (record for record in records if record.model == "small"):
+        prompt = thinker.codec.tokenizer.decode(record.sequence.tokens[: record.counts.prompt].tolist())
+        assert f"</think>{lead['text'].strip()}\n\n" in prompt
+    assert whole.usage.prompt_tokens == len(engine.codec.encode_chat(chat(OPEN_QUESTION)))
+    assert len(engine.codec.encode(whole.choices[0].message.content)) <= 100
+
+
+def test_usage_is_in_the_tokens_of_the_model_that_answered_and_not_of_one_that_tried(engine, thinker):
+    whole, records = reply({"large": engine, "small": thinker}, Pair(whole=0.9), max_tokens=4)
+    assert [record.model for record in records] == ["small", "large"]
+    assert whole.usage.prompt_tokens == records[1].counts.prompt != records[0].counts.prompt
+    assert whole.usage.completion_tokens_details.reasoning_tokens == 0
