@@ -80,8 +80,7 @@ def deploy(settings: Settings, report: Callable[[str], None], builder: Builder) 
         status = serve.status().applications[NAME]
         for name, deployment in status.deployments.items():
             if deployment.status == "DEPLOY_FAILED":
-                causes = re.findall(r"(?:LoadError|Exposed): (.*)$", deployment.message, re.MULTILINE)
-                raise LaunchError(causes[-1] if causes else deployment.message)
+                raise LaunchError(_cause(loading.get(name) or f"the {name}", deployment.message))
             if deployment.status == "HEALTHY" and name in loading:
                 report(f"Loaded {loading.pop(name)}")
         if status.status == "DEPLOY_FAILED":
@@ -90,6 +89,15 @@ def deploy(settings: Settings, report: Callable[[str], None], builder: Builder) 
             break
         time.sleep(0.2)
     _wait_for_route(settings)
+
+
+def _cause(what: str, message: str) -> str:
+    if causes := re.findall(r"(?:LoadError|Exposed): (.*)$", message, re.MULTILINE):
+        return str(causes[-1])
+    if re.search("ActorDiedError|OutOfMemoryError", message):
+        cure = "Free some, or try --small none or a smaller model."
+        return f"The process that was loading {what} was killed, most likely for lack of memory. {cure}"
+    return message
 
 
 def _wait_for_route(settings: Settings) -> None:
