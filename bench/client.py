@@ -1,139 +1,183 @@
-"""Sends a conversation to an OpenAI-compatible server and times it."""
+"""Streams a chat completion from an OpenAI-compatible server, and times it. `skelter ask` waits for these imports."""
 
 import json
 import time
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 import httpx
+from pydantic import HttpUrl, ValidationError
 
-from skelter.bench.workload import BenchError, Conversation
+Json = dict[str, Any]
+
+_NO_PROXY = dict.fromkeys(("all://127.0.0.1", "all://localhost", "all://[::1]"))
+_certificates = cache(httpx.create_ssl_context)
+
+
+class ServerError(Exception):
+    """Says what is wrong, in words meant for the user."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Unreachable(ServerError):
+    """Nothing took the connection."""
 
 
 @dataclass(frozen=True, slots=True)
 class Target:
     name: str
     url: str
-    model: str = ""  # the first that the server lists, if empty
-    options: dict[str, Any] = field(default_factory=dict)  # Skelter's request extra
-    api_key: str | None = None
+    model: str = ""  # if empty, a request's own if the server lists it, or else the first that it lists
+    options: Json = field(default_factory=dict)  # Skelter's request extra
+    api_key: str | None = field(default=None, repr=False)
+    # `reach` finds these.
+    models: tuple[str, ...] = ()
     is_skelter: bool = False
 
     @property
-    def headers(self) -> dict[str, str]:
-        return {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
+    def headers(self) -> dict[bytes, bytes]:
+        return {b"Authorization": f"Bearer {self.api_key}".encode()} if self.api_key else {}
+
+    def model_for(self, wanted: object) -> str:
+        return self.model or (str(wanted) if wanted in self.models else self.models[0])
 
 
-@dataclass(frozen=True, slots=True)
-class Sample:
-    conversation: Conversation
-    turn: int
-    seconds: float
-    first_token: float
-    prompt_tokens: int
-    cached_tokens: int
-    tokens: int
-    text: str
+@dataclass(slots=True, kw_only=True)
+class Reply:
+    seconds: float = 0.0
+    first_token: float = 0.0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    tokens: int = 0
+    text: str = ""  # of the first choice, with its calls of tools
+    cut_off: bool = False
     # Only Skelter tells these.
     route: str | None = None
-    nodes: list[dict[str, Any]] = field(default_factory=list)
+    reason: str | None = None
+    nodes: list[Json] = field(default_factory=list)
+
+    def total(self, count: str, model: str | None = None) -> int:
+        return sum(node[count] for node in self.nodes if model in (None, node["model"]))
 
     @property
-    def steps(self) -> int:
-        return sum(node["steps"] for node in self.nodes)
-
-    @property
-    def node_tokens(self) -> int:
-        return sum(node["tokens"] for node in self.nodes)
-
-    @property
-    def small_tokens(self) -> int:
-        return sum(node["tokens"] for node in self.nodes if node["model"] == "small")
+    def drafted(self) -> float | None:
+        """The share of its tokens that came from drafts. A draft may run past the end of the answer."""
+        return min(1.0, self.total("accepted") / tokens) if (tokens := self.total("tokens")) else None
 
 
-async def identify(http: httpx.AsyncClient, target: Target) -> Target:
-    """Check that the server is there, and find out its model and whether it is Skelter."""
-    url = target.url.rstrip("/")
+def fresh_body(text: str, **fields: Any) -> Json:
+    """A greedy request for the large model's own answer, which gains nothing from having been sent before."""
+    fresh = {"cache_salt": uuid.uuid4().hex, "messages": [{"role": "user", "content": text}]}
+    return {"model": "large", "temperature": 0, "max_tokens": 96, **fresh, **fields}
+
+
+def connect() -> httpx.AsyncClient:
+    timeout = httpx.Timeout(1800, connect=10)
+    return httpx.AsyncClient(timeout=timeout, limits=httpx.Limits(), mounts=_NO_PROXY, verify=_certificates())
+
+
+async def reach(target: Target) -> Target:
+    """Check that the server is there, and find out its models and whether it is Skelter."""
+    url = (target.url if "://" in target.url else f"http://{target.url}").rstrip("/")
     try:
-        url += "/v1" if httpx.URL(url).path == "/" else ""
-        first = (await http.get(f"{url}/models", headers=target.headers)).raise_for_status().json()["data"][0]
-    except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError) as error:
-        cause = str(error).partition("\n")[0]
-        raise BenchError(f"{target.name}: no OpenAI-compatible server answers at {url} ({cause}).") from None
-    return replace(target, url=url, model=target.model or first["id"], is_skelter=first.get("owned_by") == "skelter")
+        HttpUrl(url)
+    except ValidationError as error:
+        raise ServerError(f"{target.url!r} is no URL ({error.errors()[0]['msg']})") from None
+    try:
+        return await _identify(replace(target, url=url if url.endswith("/v1") else f"{url}/v1"))
+    except ServerError as error:
+        if error.status and not url.endswith("/v1"):  # some servers' base has another ending
+            with suppress(ServerError):
+                return await _identify(replace(target, url=url))
+        raise
 
 
-async def converse(
-    http: httpx.AsyncClient, target: Target, conversation: Conversation, temperature: float
-) -> list[Sample]:
-    body: dict[str, Any] = {
-        "model": target.model,
-        "messages": [],
-        "max_tokens": conversation.max_tokens,
-        "temperature": temperature,
-        "seed": 1,
-        "stream": True,
-        "stream_options": {"include_usage": True},
-    }
-    if target.is_skelter:  # with a salt of its own, a conversation gains nothing from having been sent before
-        body |= {"skelter": target.options, "cache_salt": uuid.uuid4().hex}
-    samples = []
-    for turn, text in enumerate(conversation.turns):
-        body["messages"].append({"role": "user", "content": text})
-        try:
-            samples.append(await _time(http, target, body, conversation, turn))
-        except (httpx.HTTPError, ValueError) as error:
-            raise BenchError(f"{target.name} failed on request {conversation.id}: {error or repr(error)}") from None
-        body["messages"].append({"role": "assistant", "content": samples[-1].text})
-    return samples
+async def _identify(target: Target) -> Target:
+    with _explained(f"no OpenAI-compatible server answers at {target.url}"):
+        async with connect() as http:
+            response = await http.get(f"{target.url}/models", headers=target.headers, timeout=20)
+        if response.status_code in (401, 403):
+            raise ServerError(f"the API key for {target.url} is missing or wrong", response.status_code)
+        await _check(response, f"no OpenAI-compatible server answers at {target.url}: ")
+        listed = response.json()["data"]
+        ours = listed[0].get("owned_by") == "skelter"
+        return replace(target, models=tuple(each["id"] for each in listed), is_skelter=ours)
 
 
-async def _time(
-    http: httpx.AsyncClient, target: Target, body: dict[str, Any], conversation: Conversation, turn: int
-) -> Sample:
-    started, first_token, text = time.perf_counter(), None, ""
-    usage: dict[str, Any] = {}
-    trace: dict[str, Any] = {"nodes": []}
-    async with http.stream("POST", f"{target.url}/chat/completions", json=body, headers=target.headers) as response:
-        if response.is_error:
-            raise ValueError(
-                f"status {response.status_code}, {(await response.aread()).decode(errors='replace')[:300]}"
-            )
-        async for line in _lines(response):
-            if not line.startswith(b"data:") or line.endswith(b"[DONE]"):
-                continue
-            chunk = json.loads(line.removeprefix(b"data:"))
-            if "error" in chunk:
-                raise ValueError(chunk["error"])
-            for choice in chunk.get("choices") or []:
-                if piece := choice["delta"].get("content"):
-                    first_token = first_token or time.perf_counter() - started
-                    text += piece
-            usage = chunk.get("usage") or usage
-            trace = chunk.get("skelter", trace)
-    seconds = time.perf_counter() - started
-    if not usage:
-        raise ValueError("the stream has no usage, so its tokens cannot be counted")
-    return Sample(
-        conversation=conversation,
-        turn=turn,
-        seconds=seconds,
-        first_token=first_token or seconds,
-        prompt_tokens=usage["prompt_tokens"],
-        cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
-        tokens=usage["completion_tokens"],
-        text=text,
-        route=trace.get("route"),
-        nodes=trace["nodes"],
-    )
+async def complete(
+    http: httpx.AsyncClient, target: Target, body: Json, on_delta: Callable[[Json], None] = lambda delta: None
+) -> Reply:
+    """`on_delta` gets the first choice's deltas as they come."""
+    body = {**body, "stream": True, "stream_options": {"include_usage": True}}
+    reply, usage, started = Reply(), None, time.perf_counter()
+    with _explained("the answer broke off"):
+        async with http.stream("POST", f"{target.url}/chat/completions", json=body, headers=target.headers) as response:
+            await _check(response)
+            async for chunk in _chunks(response):
+                for choice in chunk.get("choices") or []:
+                    delta = choice["delta"]
+                    if (text := _text(delta)) or delta.get("reasoning_content"):
+                        reply.first_token = reply.first_token or time.perf_counter() - started
+                    if not choice.get("index"):
+                        reply.text += text
+                        reply.cut_off |= choice.get("finish_reason") == "length"
+                        on_delta(delta)
+                usage = chunk.get("usage") or usage
+                if trace := chunk.get("skelter"):
+                    reply.route, reply.reason, reply.nodes = trace["route"], trace["reason"], trace["nodes"]
+        reply.seconds = time.perf_counter() - started
+        if not usage:
+            raise ServerError("the stream ended with no usage, so it is unfinished or its tokens cannot be counted")
+        reply.first_token = reply.first_token or reply.seconds
+        reply.prompt_tokens, reply.tokens = usage["prompt_tokens"], usage["completion_tokens"]
+        reply.cached_tokens = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
+    return reply
 
 
-async def _lines(response: httpx.Response) -> AsyncIterator[bytes]:
+def _text(delta: Json) -> str:
+    calls = [call.get("function") or {} for call in delta.get("tool_calls") or []]
+    parts = [delta.get("content"), *(call.get(key) for call in calls for key in ("name", "arguments"))]
+    return "".join(filter(None, parts))
+
+
+async def _chunks(response: httpx.Response) -> AsyncIterator[Json]:
     """httpx's own `aiter_lines` also splits at U+2028 and its kin, which JSON may hold unescaped."""
     rest = b""
     async for data in response.aiter_bytes():
         *lines, rest = (rest + data).split(b"\n")
         for line in lines:
-            yield line.rstrip()
+            if line.startswith(b"data:") and not line.rstrip().endswith(b"[DONE]"):
+                if "error" in (chunk := json.loads(event := line.removeprefix(b"data:"))):
+                    raise ServerError(_message(event))
+                yield chunk
+
+
+async def _check(response: httpx.Response, preface: str = "") -> None:
+    if not response.is_success:
+        status = response.status_code
+        raise ServerError(f"{preface}{_message(await response.aread())} (status {status})".strip(), status)
+
+
+def _message(body: bytes) -> str:
+    with suppress(ValueError, LookupError, TypeError):
+        return str(json.loads(body)["error"]["message"]).removesuffix(".")
+    return " ".join(body.decode(errors="replace").split())[:200]
+
+
+@contextmanager
+def _explained(what: str) -> Iterator[None]:
+    try:
+        yield
+    except httpx.ConnectError as error:
+        raise Unreachable(f"{what} ({error})") from None
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise ServerError(f"{what} ({str(error) or type(error).__name__})") from None
+    except (ValueError, LookupError, TypeError, AttributeError) as error:  # a body of another shape
+        raise ServerError(f"{what} ({type(error).__name__}: {error})") from None

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from skelter.bench.client import Target, converse, identify
+from skelter.bench.client import Target, connect
 from skelter.bench.quality import comparisons
-from skelter.bench.run import Result, connect
+from skelter.bench.run import Result, converse
 from skelter.bench.workload import BenchError, Conversation
 
 _PROMPT = """\
@@ -23,11 +23,6 @@ from repetition. Length and order are no merit.
 </B>
 
 Reply with one word: A, B, or tie if neither is clearly better."""
-
-
-async def reach(target: Target) -> Target:
-    async with connect() as http:
-        return await identify(http, target)
 
 
 async def judge_all(target: Target, results: Sequence[Result]) -> None:

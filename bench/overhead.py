@@ -5,7 +5,6 @@ that its idling counts against it.
 """
 
 import time
-import uuid
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -16,6 +15,7 @@ import httpx
 import psutil
 import typer
 
+from skelter.bench.client import Json, fresh_body
 from skelter.bench.engine import bare_engine, seconds
 from skelter.bench.workload import read_workload
 from skelter.deployments.launch import launch
@@ -25,8 +25,9 @@ from skelter.engine.request import Request
 
 def main(files: list[Path], skip: int = 0, limit: int = 4) -> None:
     engine, settings = bare_engine(), Settings()
+    streamed = partial(fresh_body, model="auto", stream=True)
 
-    def bare(body: dict[str, Any]) -> float:
+    def bare(body: Json) -> float:
         request = Request(body["messages"], max_tokens=body["max_tokens"], cache_salt=body["cache_salt"])
         ray_processes = psutil.Process().children(recursive=True)
         try:
@@ -40,28 +41,24 @@ def main(files: list[Path], skip: int = 0, limit: int = 4) -> None:
 
     with launch(settings) as service, httpx.Client(base_url=f"http://127.0.0.1:{settings.port}", timeout=600) as http:
         stream: Any = service.handle.options(method_name="chat_stream", stream=True)
-        ways: list[tuple[str, Callable[[dict[str, Any]], float]]] = [
+        ways: list[tuple[str, Callable[[Json], float]]] = [
             ("bare", bare),
             ("handle", lambda body: seconds(lambda: list(stream.remote(body)))),
             ("HTTP", lambda body: seconds(lambda: http.post("/v1/chat/completions", json=body).raise_for_status())),
         ]
         for _, way in ways:
-            way(_body("Hello", 8))
+            way(streamed("Hello", max_tokens=8))
         total = Counter[str]()
         for file in files:
             spent = Counter[str]()
             for conversation in read_workload(file)[skip:][:limit]:
                 for name, way in ways:
-                    spent[name] += round(1000 * way(_body(conversation.turns[0], conversation.max_tokens)))
+                    body = streamed(conversation.turns[0], max_tokens=conversation.max_tokens)
+                    spent[name] += round(1000 * way(body))
                 ways.append(ways.pop(0))
             total += spent
             _show(file.stem, spent)
         _show("all", total)
-
-
-def _body(text: str, max_tokens: int) -> dict[str, Any]:
-    options = {"max_tokens": max_tokens, "temperature": 0, "stream": True, "cache_salt": uuid.uuid4().hex}
-    return {"messages": [{"role": "user", "content": text}], **options}
 
 
 def _show(name: str, spent: Counter[str]) -> None:

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from skelter.bench.client import Sample
-from skelter.bench.run import Result
+from skelter.bench.run import Result, Sample
 
 _NUMBER = re.compile(r"(?<![\d.])-?\d[\d,]*(?:\.\d+)?")
 _OPTION = re.compile(r"\b(?!A [a-z])[A-E]\b")  # not the article
@@ -47,11 +46,16 @@ def reference(results: Sequence[Result], result: Result) -> Result | None:
     return next(direct, None)
 
 
+def matched(result: Result, other: Result) -> list[tuple[Sample, Sample]]:
+    """The samples of both for each request. Two lines may be alike, so conversations go by identity."""
+    theirs = {(id(each.conversation), each.turn): each for each in other.samples}
+    return [(each, theirs[id(each.conversation), each.turn]) for each in result.samples]
+
+
 def split_pairs(result: Result, direct: Result | None) -> list[tuple[Sample, Sample]]:
     """First turns that were not the large model's direct answer, each with that answer."""
-    firsts = {each.conversation: each for each in direct.samples if not each.turn} if direct else {}
-    others = (each for each in result.samples if not each.turn and (each.route == "graph" or each.small_tokens))
-    return [(each, firsts[each.conversation]) for each in others if each.conversation in firsts]
+    pairs = matched(result, direct) if direct and direct is not result else []
+    return [(ours, other) for ours, other in pairs if not ours.turn and ours.is_composed]
 
 
 def comparisons(results: Sequence[Result]) -> list[Comparison]:
@@ -73,12 +77,12 @@ def figures(result: Result, direct: Result | None) -> dict[str, float | None]:
     firsts = [each for each in result.samples if not each.turn]
     traced = [each for each in firsts if each.route]
     labelled = [each for each in traced if each.conversation.splittable is not None]
-    pairs, written = split_pairs(result, direct), sum(each.node_tokens for each in result.samples)
+    pairs, written = split_pairs(result, direct), sum(each.total("tokens") for each in result.samples)
     return {
         "split": mean([each.route == "graph" for each in traced]),
         "precision": mean([bool(each.conversation.splittable) for each in labelled if each.route == "graph"]),
         "recall": mean([each.route == "graph" for each in labelled if each.conversation.splittable]),
-        "large_share": ratio(written - sum(each.small_tokens for each in result.samples), written),
+        "large_share": ratio(written - sum(each.total("tokens", "small") for each in result.samples), written),
         "accuracy": mean([is_right(each.text, answer) for each in firsts if (answer := each.conversation.answer)]),
         "length": ratio(sum(ours.tokens for ours, _ in pairs), sum(other.tokens for _, other in pairs)),
         "time": ratio(sum(ours.seconds for ours, _ in pairs), sum(other.seconds for _, other in pairs)),

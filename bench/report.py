@@ -3,20 +3,30 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from statistics import geometric_mean, median
-from typing import Any
+from typing import Any, NamedTuple
 
-from rich import box
-from rich.table import Table
-from rich.text import Text
-
-from skelter.bench.client import Sample
+from skelter.bench.client import Reply
 from skelter.bench.quality import figures, reference
-from skelter.bench.run import Result
+from skelter.bench.run import Result, Sample
 
 Report = dict[str, Any]
 
+_SPEED = {
+    "requests": ("requests", "{}"),
+    "tokens_per_second": ("tokens/s", "{:.1f}"),
+    "time_to_first_token": ("first token", "{:.2f} s"),
+    "tokens_per_step": ("tokens/step", "{:.2f}"),
+}
 _QUALITY = dict.fromkeys(("split", "precision", "recall", "large_share", "accuracy", "no_worse"), "{:.0%}")
 _QUALITY |= dict.fromkeys(("length", "time"), "{:.2f}x")
+
+
+class Table(NamedTuple):
+    """Text, for a terminal or a page. The first two columns are names, and the rest figures."""
+
+    headings: list[str]
+    rows: list[list[str]]
+    caption: str = ""
 
 
 def summarise(results: Sequence[Result]) -> Report:
@@ -26,7 +36,7 @@ def summarise(results: Sequence[Result]) -> Report:
     for result in results:
         samples = result.samples
         tokens = sum(sample.tokens for sample in samples)
-        steps = sum(sample.steps for sample in samples)
+        steps = sum(sample.total("steps") for sample in samples)
         rate = tokens / result.seconds
         ratio = ours[result.workload] / rate if result.workload in ours and rate else None
         ours.setdefault(result.workload, rate)
@@ -41,7 +51,9 @@ def summarise(results: Sequence[Result]) -> Report:
                 "seconds": result.seconds,
                 "tokens_per_second": rate,
                 "time_to_first_token": median(sample.first_token for sample in samples),
-                "tokens_per_step": sum(sample.node_tokens for sample in samples) / steps if steps else None,
+                "tokens_per_step": sum(sample.total("tokens") for sample in samples) / steps if steps else None,
+                "drafted": Reply(nodes=[node for sample in samples for node in sample.nodes]).drafted,
+                "cut_off": sum(sample.cut_off for sample in samples),
                 "ratio": ratio,
                 # A first turn that a server had nearly whole in its cache was sent to it before.
                 "replayed": sum(not s.turn and s.cached_tokens >= max(1, s.prompt_tokens - 2) for s in samples),
@@ -54,42 +66,38 @@ def summarise(results: Sequence[Result]) -> Report:
 
 def _plain(sample: Sample) -> dict[str, Any]:
     fields = {name: value for name, value in asdict(sample).items() if name != "conversation"}
-    per_step = sample.node_tokens / sample.steps if sample.steps else None
-    return {"id": sample.conversation.id, **fields, "tokens_per_step": per_step}
+    per_step = sample.total("tokens") / sample.total("steps") if sample.total("steps") else None
+    return {"id": sample.conversation.id, **fields, "tokens_per_step": per_step, "drafted": sample.drafted}
 
 
-def _number(value: float | None, pattern: str) -> str:
+def number(value: float | None, pattern: str) -> str:
     return "" if value is None else pattern.format(value)
+
+
+def speed_table(report: Report) -> Table:
+    results = report["results"]
+    columns = dict(_SPEED)
+    if report["geometric_mean_ratio"]:
+        columns["ratio"] = f"{results[0]['target']} is", "{:.2f}x"
+    rows = [
+        [
+            row["workload"],
+            row["target"] + "*" * bool(row["replayed"]),
+            *(number(row[key], pattern) for key, (_, pattern) in columns.items()),
+        ]
+        for row in results
+    ]
+    if len({row["workload"] for row in results}) > 1:
+        means = report["geometric_mean_ratio"].items()
+        rows += [["geometric mean", name, *[""] * len(_SPEED), f"{ratio:.2f}x"] for name, ratio in means]
+    caption = "* had some prompts in its cache already; restart it for a fair figure"
+    headings = ["workload", "target", *(heading for heading, _ in columns.values())]
+    return Table(headings, rows, caption if any(row["replayed"] for row in results) else "")
 
 
 def quality_table(report: Report) -> Table:
     """With only the columns that the run has something for."""
-    keys = [key for key in _QUALITY if any(row[key] is not None for row in report["results"])]
-    out = Table("workload", "target", box=box.SIMPLE_HEAD, pad_edge=False)
-    for key in keys:
-        out.add_column(key.replace("_", " "), justify="right")
-    for row in report["results"]:
-        out.add_row(Text(row["workload"]), Text(row["target"]), *(_number(row[key], _QUALITY[key]) for key in keys))
-    return out
-
-
-def table(report: Report) -> Table:
-    out = Table("workload", "target", box=box.SIMPLE_HEAD, pad_edge=False)
-    for heading in ("requests", "tokens/s", "first token", "tokens/step", f"{report['results'][0]['target']} is"):
-        out.add_column(heading, justify="right")
-    for row in report["results"]:
-        out.add_row(
-            Text(row["workload"]),
-            Text(row["target"] + "*" * bool(row["replayed"])),
-            str(row["requests"]),
-            _number(row["tokens_per_second"], "{:.1f}"),
-            _number(row["time_to_first_token"], "{:.2f} s"),
-            _number(row["tokens_per_step"], "{:.2f}"),
-            _number(row["ratio"], "{:.2f}x"),
-        )
-    out.add_section()
-    for name, ratio in report["geometric_mean_ratio"].items():
-        out.add_row("geometric mean", Text(name), "", "", "", "", _number(ratio, "{:.2f}x"))
-    if any(row["replayed"] for row in report["results"]):
-        out.caption = "* had some prompts in its cache already; restart it for a fair figure"
-    return out
+    results = report["results"]
+    keys = [key for key in _QUALITY if any(row[key] is not None for row in results)]
+    rows = [[row["workload"], row["target"], *(number(row[key], _QUALITY[key]) for key in keys)] for row in results]
+    return Table(["workload", "target", *(key.replace("_", " ") for key in keys)], rows)

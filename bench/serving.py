@@ -2,7 +2,6 @@
 
 import threading
 import time
-import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -14,11 +13,11 @@ import httpx
 import psutil
 import typer
 
+from skelter.bench.client import Json, fresh_body
 from skelter.bench.workload import read_workload
 from skelter.deployments.launch import launch
 from skelter.deployments.settings import Settings
 
-Json = dict[str, Any]
 Send = Callable[[Json], Json]
 
 _ROUTE = "/v1/chat/completions"
@@ -43,14 +42,9 @@ _FIELDS: dict[str, Json] = {
 _QUESTIONS = ("What should I know about the Danube?", "Tell me about the life of Marie Curie.")
 
 
-def _body(text: str, **fields: Any) -> Json:
-    fresh = {"cache_salt": uuid.uuid4().hex, "messages": [{"role": "user", "content": text}]}
-    return {"model": "large", "temperature": 0, "max_tokens": 96, **fresh, **fields}
-
-
 def _rate(send: Send, fields: Json) -> float:
     started = time.perf_counter()
-    tokens: int = sum(send(_body(text, **fields))["usage"]["completion_tokens"] for text in _QUESTIONS)
+    tokens: int = sum(send(fresh_body(text, **fields))["usage"]["completion_tokens"] for text in _QUESTIONS)
     return tokens / (time.perf_counter() - started)
 
 
@@ -83,7 +77,7 @@ def growth(send: Send, name: str, body: Json) -> None:
 
 def longest_pause(client: httpx.Client, beside: Json) -> None:
     """In one stream, while a long prompt is read."""
-    stream = _body(_QUESTIONS[0], stream=True, ignore_eos=True, max_tokens=4000)
+    stream = fresh_body(_QUESTIONS[0], stream=True, ignore_eos=True, max_tokens=4000)
     with ThreadPoolExecutor(1) as pool, client.stream("POST", _ROUTE, json=stream) as response:
         other, times = pool.submit(client.post, _ROUTE, json=beside), []
         for _ in response.iter_raw():
@@ -99,9 +93,9 @@ def refusals(client: httpx.Client) -> None:
     for _ in range(100):
         deep = {"items": deep}
     for name, body in {
-        "a body of 20 MB": _body("x " * 10**7),
-        "a prompt of 2 MB": _body("x " * 10**6),
-        "a deep schema": _body("Hi", response_format={"type": "json_schema", "json_schema": {"schema": deep}}),
+        "a body of 20 MB": fresh_body("x " * 10**7),
+        "a prompt of 2 MB": fresh_body("x " * 10**6),
+        "a deep schema": fresh_body("Hi", response_format={"type": "json_schema", "json_schema": {"schema": deep}}),
     }.items():
         response = client.post(_ROUTE, json=body)
         typer.echo(f"{name}: {response.status_code} in {1000 * response.elapsed.total_seconds():.0f} ms")
@@ -117,14 +111,14 @@ def main(file: Path, characters: int = 3200, nodes: int = 6) -> None:
             reply: Json = client.post(_ROUTE, json=body).raise_for_status().json()
             return reply
 
-        http(_body("Hello"))
+        http(fresh_body("Hello"))
         field_costs(http, lambda body: chat.remote(body).result())
         for factor in (1, 10):
-            growth(http, f"prompt x{factor}", _body(text[: factor * characters], max_tokens=32))
+            growth(http, f"prompt x{factor}", fresh_body(text[: factor * characters], max_tokens=32))
             parts = [{"id": str(n), "prompt": f"Describe the year {1900 + n}."} for n in range(factor * nodes)]
             graph = {"skelter": {"graph": {"nodes": parts}}, "max_tokens": 40 * len(parts)}
-            growth(http, f"graph x{factor}", _body("Be brief.", **graph))
-        longest_pause(client, _body(text[: 10 * characters], max_tokens=1))
+            growth(http, f"graph x{factor}", fresh_body("Be brief.", **graph))
+        longest_pause(client, fresh_body(text[: 10 * characters], max_tokens=1))
         refusals(client)
 
 

@@ -15,10 +15,9 @@ import httpx
 import psutil
 import typer
 
+from skelter.bench.client import Json
 from skelter.deployments.launch import launch
 from skelter.deployments.settings import Settings
-
-Json = dict[str, Any]
 
 _VICTIMS = ("large", "small", "coordinator")
 _TOPICS = ("rivers", "bread", "chess", "volcanoes", "bicycles", "violins")
@@ -94,7 +93,7 @@ def kill(deployment: str) -> None:
     raise LookupError(f"No replica of {deployment} is running.")
 
 
-def memory() -> int:
+def _memory() -> int:
     """Of all the processes that this one started. A page that they share counts once."""
     total = 0
     for process in _processes():
@@ -166,7 +165,7 @@ class Soak:
         health = await self._healthy()
         if any(health[size][name] for size in ("large", "small") for name in ("running", "waiting", "pages")):
             self.faults.append(f"work or KV pages are left over: {health}")
-        return memory()
+        return _memory()
 
 
 def _key(body: Json) -> str:

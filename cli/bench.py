@@ -2,21 +2,28 @@
 
 import asyncio
 import json
-from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
 from typer import Argument, Option
 
-from skelter.cli.options import console, fail
+from skelter.cli.options import with_settings
+from skelter.cli.serve import local_url
+from skelter.cli.terminal import fail, say
+from skelter.deployments.settings import Settings
 
 
+@with_settings("host", "port", "api_key")
 def bench(
-    files: Annotated[list[Path], Argument(help="Workload files: a JSON object a line, with turns and max_tokens.")],
-    url: Annotated[str, Option(help="Where Skelter is.")] = "http://127.0.0.1:8000/v1",
-    model: Annotated[str, Option(help="The model to ask Skelter for.")] = "auto",
+    settings: Settings,
+    files: Annotated[list[Path], Argument(help="Files with a JSON object a line, which has messages or turns.")],
+    report: Annotated[Path | None, Option(help="Write a report with plots here, as one HTML file.")] = None,
+    plain: Annotated[
+        bool | None, Option(help="Compare with plain decoding on the same server.  [default: for a report]")
+    ] = None,
+    url: Annotated[str | None, Option(help="Where Skelter is, if not at --host and --port.")] = None,
+    model: Annotated[str, Option(help="The model to ask Skelter for.  [default: a line's own, or auto]")] = "",
     peer: Annotated[
         list[str] | None, Option(metavar="NAME=URL[#MODEL]", help="Another server to compare with.")
     ] = None,
@@ -25,7 +32,7 @@ def bench(
     ] = None,
     clients: Annotated[int, Option(min=1, help="Conversations in flight at once.")] = 1,
     mix: Annotated[bool, Option("--mix", help="Interleave the files into one workload.")] = False,
-    temperature: Annotated[float, Option(min=0, max=2)] = 0.0,
+    temperature: Annotated[float, Option(min=0, max=2, help="For lines that set none.")] = 0.0,
     skip: Annotated[int, Option(min=0, help="Conversations to pass over at the start of each file.")] = 0,
     limit: Annotated[int | None, Option(min=1, help="The most conversations to take from each file.")] = None,
     output: Annotated[
@@ -35,72 +42,62 @@ def bench(
         str | None, Option(metavar="URL[#MODEL]", help="A server that compares split answers with direct ones, blind.")
     ] = None,
     plot: Annotated[Path | None, Option(help="Draw quality against the large model's share here, as PNG.")] = None,
-    api_key: Annotated[str | None, Option(envvar="SKELTER_API_KEY", help="Sent to Skelter only.")] = None,
-    peer_key: Annotated[str | None, Option(help="Sent to the peers only.")] = None,
+    peer_key: Annotated[str | None, Option(help="Sent to the peers only, as --api-key is to Skelter.")] = None,
     judge_key: Annotated[str | None, Option(help="Sent to the judge only.")] = None,
 ) -> None:
-    """Measure Skelter's speed and quality on workload files, beside other OpenAI-compatible servers."""
-    from rich.progress import Progress
+    """Measure a running Skelter on your own requests.
 
+    It can be compared with plain decoding, with its own variants and with other OpenAI-compatible servers.
+    """
     from skelter.bench.client import Target
-    from skelter.bench.judge import judge_all, reach
-    from skelter.bench.report import quality_table, summarise, table
+    from skelter.bench.judge import judge_all
+    from skelter.bench.report import quality_table, speed_table, summarise
     from skelter.bench.run import run
-    from skelter.bench.workload import BenchError, read_workload
+    from skelter.bench.workload import BenchError
+    from skelter.cli import measuring
+    from skelter.cli.progress import progress
 
-    targets = [Target("skelter", url, model, api_key=api_key)]
-    for text in variant or []:
-        options = {key: int(value) if value.isdecimal() else value for key, value in map(_pair, text.split(","))}
-        targets.append(Target(text, url, str(options.pop("model", model)), options, api_key))
-    for name, address in map(_pair, peer or []):
-        targets.append(Target(name, *address.partition("#")[::2], api_key=peer_key))
+    to_stdout = output == Path("-")
+    measuring.check_outputs([path for path in (report, plot, None if to_stdout else output) if path], files)
+    workloads = measuring.load(files, skip, limit, mix)
+    key = settings.api_key.get_secret_value() if settings.api_key else None
+    ours = Target("skelter", url or local_url(settings), model, api_key=key)
+    targets = [ours, *(measuring.variant(ours, text) for text in variant or [])]
+    targets += [measuring.peer(text, peer_key) for text in peer or []]
     if judge and all(target.model != "large" for target in targets):
-        targets.append(Target("model=large", url, "large", api_key=api_key))
-    if len({target.name for target in targets}) < len(targets):
-        fail("Two targets have the same name.")
-    for path in (output, plot):
-        if path and not path.parent.is_dir():
-            fail(f"Cannot write {path}: there is no folder {path.parent}.")
+        targets.append(measuring.variant(ours, "model=large"))
+    if plain := bool(report) if plain is None else plain:
+        targets.append(measuring.variant(ours, "model=large,speculation=off", "plain"))
+    targets = measuring.reach_all(targets, workloads)
+    arbiter = judge and measuring.reached(measuring.peer(f"judge={judge}", judge_key), "--judge", "--judge-key")
+
     try:
-        arbiter = judge and asyncio.run(reach(Target("judge", *judge.partition("#")[::2], api_key=judge_key)))
-        distinct = len({file.stem for file in files}) == len(files)
-        workloads = {file.stem if distinct else str(file): read_workload(file)[skip:][:limit] for file in files}
-        if empty := [name for name, conversations in workloads.items() if not conversations]:
-            fail(f"--skip {skip} leaves nothing of {empty[0]}.")
-        if mix:
-            workloads = {"mixed": [each for each in chain(*zip_longest(*workloads.values())) if each]}
-        with Progress(console=console, transient=True, auto_refresh=False) as progress:
-            task = progress.add_task("Measuring", total=len(targets) * sum(map(len, workloads.values())))
-            results = asyncio.run(
-                run(workloads, targets, clients, temperature, lambda: progress.update(task, advance=1, refresh=True))
-            )
+        with progress(len(targets) * sum(map(len, workloads.values()))) as advance:
+            results = asyncio.run(run(workloads, targets, clients, temperature, advance))
     except BenchError as error:
         fail(error)
     trouble = None
     try:
         if arbiter:
+            say("Judging")
             asyncio.run(judge_all(arbiter, results))
     except BenchError as error:  # the timings are still worth having
         trouble = error
-    report = {"clients": clients, "temperature": temperature, **summarise(results)}
-    to_stdout = output == Path("-")
-    screen = Console(stderr=to_stdout)
-    screen.width = screen.width if screen.is_terminal else 160
-    screen.print(table(report), quality_table(report))
-    if to_stdout:
-        typer.echo(json.dumps(report, indent=1))
-    elif output:
-        output.write_text(json.dumps(report, indent=1) + "\n", encoding="utf-8")
-    if plot:
-        from skelter.bench.plot import quality_plot
 
-        quality_plot(report).savefig(plot, dpi=110, format="png")
+    figures = {"clients": clients, "temperature": temperature, **summarise(results)}
+    measuring.show([speed_table(figures), quality_table(figures)], stderr=to_stdout)
+    if to_stdout:
+        typer.echo(json.dumps(figures, indent=1))
+    elif output:
+        measuring.write(output, f"{json.dumps(figures, indent=1)}\n".encode())
+    if plot:
+        from skelter.bench.plot import quality_plot, render
+
+        measuring.write(plot, render(quality_plot(figures), "png"))
+    if report:
+        from skelter.bench.page import page
+
+        baseline = targets[-1] if plain else targets[:2][-1]
+        measuring.write(report, page(figures, results, targets, baseline).encode(errors="replace"))
     if trouble:
         fail(trouble)
-
-
-def _pair(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not (key and equals and value):
-        fail(f"Expected NAME=VALUE, not {text!r}.")
-    return key.strip(), value.strip()

@@ -5,7 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from skelter.cli.options import console, fail, with_settings
+from skelter.cli.options import with_settings
+from skelter.cli.serve import fetch
+from skelter.cli.terminal import console, fail, say
 from skelter.deployments.settings import Settings
 
 
@@ -18,17 +20,20 @@ def calibrate(
 ) -> None:
     """Measure the large model: how to draft for it, what to split, and what the small model can be trusted with."""
     from skelter.bench.calibration import make_profile
-    from skelter.bench.workload import BenchError
+    from skelter.bench.workload import BenchError, read_workload
     from skelter.deployments.resources import local_gpus, uncalibrated_configs
     from skelter.engine.loading import LoadError
     from skelter.spec import profile
 
     path = output or profile.user_path(settings.large)
     try:
+        if file:
+            read_workload(file)  # a bad line should not wait for the downloads
+        fetch(settings)
         path.parent.mkdir(parents=True, exist_ok=True)
         with console.status("Calibrating"):
-            made = make_profile(*uncalibrated_configs(settings, local_gpus(settings)), file, limit, console.print)
+            made = make_profile(*uncalibrated_configs(settings, local_gpus(settings)), file, limit, say)
         profile.write(made, path)
     except (BenchError, LoadError, OSError) as error:
         fail(error)
-    console.print(f"Wrote {path}")
+    say(f"Wrote {path}")

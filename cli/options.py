@@ -1,38 +1,62 @@
-"""What the commands share: settings as flags, and how they fail."""
+"""Settings as flags."""
 
 import inspect
+import os
 from collections.abc import Callable
 from functools import wraps
-from typing import Annotated, Any, Literal, NoReturn, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 from pydantic import ValidationError
-from rich.console import Console
+from pydantic_core import ErrorDetails
 
+from skelter.cli.terminal import fail, suggestion, warn
 from skelter.deployments.settings import Settings
-
-console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
 
 Command = Callable[..., None]
 
-
-def fail(message: object) -> NoReturn:
-    console.print(f"Error: {message}", style="red")
-    raise typer.Exit(1)
+_PREFIX = Settings.model_config["env_prefix"]
 
 
-def _flag(name: str) -> inspect.Parameter:
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _choices(name: str) -> tuple[str, ...]:
+    kind = Settings.model_fields[name].annotation
+    return get_args(kind) if get_origin(kind) is Literal else ()
+
+
+def _parameter(name: str) -> inspect.Parameter:
     """Values stay strings, so that a flag and a variable go through the same validation."""
     field = Settings.model_fields[name]
-    choices = "|".join(get_args(field.annotation)) if get_origin(field.annotation) is Literal else None
     option = typer.Option(
-        f"--{name.replace('_', '-')}",
+        flag(name),
         help=f"{field.description}  [default: {field.default}]" if field.default else field.description,
-        metavar=choices or (None if field.annotation is bool else "VALUE"),
+        metavar="|".join(_choices(name)) or (None if field.annotation is bool else "VALUE"),
         show_default=False,
     )
     kind: Any = bool | None if field.annotation is bool else str | None
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option])
+
+
+def _check_variables() -> None:
+    """One that is like no setting may be somebody else's: Kubernetes names its variables after a service."""
+    names = [name.upper() for name in Settings.model_fields]
+    for variable in os.environ:
+        if variable.upper().startswith(_PREFIX) and (name := variable.upper().removeprefix(_PREFIX)) not in names:
+            if near := suggestion(name, names, _PREFIX):
+                fail(f"{variable} is not a setting.{near}")
+            warn(f"{variable} is not a setting, and has no effect. `skelter serve --help` lists them.")
+
+
+def _complaint(error: ErrorDetails, flags: dict[str, Any]) -> str:
+    cause = error["msg"].removeprefix("Value error, ").removesuffix(".")
+    if not error["loc"]:
+        return f"{cause}."
+    name = str(error["loc"][0])
+    source = flag(name) if name in flags else _PREFIX + name.upper()
+    return f"{source}: {cause}, not {error['input']!r}.{suggestion(str(error['input']), _choices(name))}"
 
 
 def with_settings(*names: str) -> Callable[[Command], Command]:
@@ -42,14 +66,15 @@ def with_settings(*names: str) -> Callable[[Command], Command]:
         @wraps(command)
         def run(**arguments: Any) -> None:
             given = {name: value for name in names if (value := arguments.pop(name)) is not None}
+            _check_variables()
             try:
                 settings = Settings(**given)
             except ValidationError as error:
-                fail("; ".join(f"{each['loc'][0]}: {each['msg']}" for each in error.errors()))
+                fail(" ".join(_complaint(each, given) for each in error.errors()))
             command(settings=settings, **arguments)
 
         own = [each for each in inspect.signature(command).parameters.values() if each.name != "settings"]
-        parameters = own + [_flag(name) for name in names]
+        parameters = own + [_parameter(name) for name in names]
         vars(run)["__signature__"] = inspect.Signature(parameters)
         run.__annotations__ = {each.name: each.annotation for each in parameters}
         return run

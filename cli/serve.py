@@ -1,43 +1,75 @@
 """`skelter serve`."""
 
 import signal
+import sys
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 
-from skelter.cli.options import console, fail, with_settings
+from skelter.cli.options import flag, with_settings
+from skelter.cli.terminal import console, fail, say
 from skelter.deployments.settings import Settings
 
 
 @with_settings(*Settings.model_fields)
 def serve(settings: Settings) -> None:
-    """Start a private Ray, load the models and serve the OpenAI API until Ctrl-C."""
-    from skelter.deployments.launch import LaunchError, check_address, download, launch
+    """Load the models and serve the OpenAI API until Ctrl-C."""
+    with suppress(KeyboardInterrupt), running(settings):
+        say(f"Skelter is ready at {_url(settings.host, settings.port)}", "green")
+        try:
+            while True:
+                time.sleep(1)
+        finally:
+            say(f"Stopping. Unfinished requests get up to {settings.drain:g} s")
+
+
+@contextmanager
+def running(settings: Settings) -> Iterator[None]:
+    """Skelter on a private Ray, with news of its start. Ctrl-C and SIGTERM raise KeyboardInterrupt, once."""
+    from skelter.deployments.launch import LaunchError, check_address, launch
     from skelter.spec import profile
 
-    models = [name for name in (settings.large, settings.small, settings.draft) if name]
     started = time.monotonic()
 
     def report(news: str) -> None:
-        console.print(f"{news} ({time.monotonic() - started:.0f} s)")
+        say(f"{news} ({time.monotonic() - started:.0f} s)")
 
-    try:
-        with suppress(KeyboardInterrupt), ExitStack() as stack:
-            signal.signal(signal.SIGINT, _interrupt)
+    signal.signal(signal.SIGINT, _interrupt)
+    with ExitStack() as stack:
+        try:
             check_address(settings)
             profile.find(settings.large, settings.profile)  # a damaged one should not wait for the downloads
-            for name in dict.fromkeys(models):
-                console.print(f"Fetching {name}")
-                download(name)
-            with console.status("Loading"):
+            fetch(settings)
+            with console.status("Loading"), redirect_stdout(sys.stderr):
                 stack.enter_context(launch(settings, report))
-            signal.signal(signal.SIGTERM, _interrupt)
-            host = f"[{settings.host}]" if ":" in settings.host else settings.host
-            console.print(f"Skelter is ready at http://{host}:{settings.port}/v1", style="green")
-            stack.callback(console.print, f"Stopping. Unfinished requests get up to {settings.drain:g} s")
-            while True:
-                time.sleep(1)
-    except (LaunchError, profile.ProfileError) as error:
-        fail(error)
+        except (LaunchError, profile.ProfileError) as error:
+            fail(error)
+        signal.signal(signal.SIGTERM, _interrupt)
+        yield
+
+
+def fetch(settings: Settings) -> None:
+    from skelter.deployments.launch import LaunchError, download
+
+    seen = {None}
+    for role in ("large", "small", "draft"):
+        try:
+            if (name := getattr(settings, role)) not in seen:
+                seen.add(name)
+                say(f"Fetching {name}")
+                download(name)
+        except LaunchError as error:
+            cure = f"Check {flag(role)}: it takes a folder or a hub id, ORG/MODEL, and a gated model needs HF_TOKEN"
+            fail(f"{str(error).removesuffix('.')}. {cure}.")
+
+
+def local_url(settings: Settings) -> str:
+    """Where a client on this machine finds `skelter serve`."""
+    return _url({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host), settings.port)
+
+
+def _url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}/v1" if ":" in host else f"http://{host}:{port}/v1"
 
 
 def _interrupt(number: int, frame: object) -> None:

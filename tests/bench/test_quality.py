@@ -1,8 +1,7 @@
 import pytest
 
-from skelter.bench.client import Sample
 from skelter.bench.quality import comparisons, is_right
-from skelter.bench.run import Result
+from skelter.bench.run import Result, Sample
 from skelter.bench.workload import Conversation
 
 
@@ -22,8 +21,10 @@ def test_an_answer_is_its_last_number_or_its_first_letter(text, answer, right):
 
 
 def test_pairs_are_shuffled_and_a_verdict_is_traced_back_to_its_answer():
+    conversations = [Conversation(turns=[str(n)]) for n in range(20)]
+
     def result(model, route):
-        samples = [Sample(Conversation(turns=[str(n)]), 0, 1, 1, 1, 0, 1, model, route) for n in range(20)]
+        samples = [Sample(conversation=each, text=model, route=route) for each in conversations]
         return Result("w", model, model, samples=samples)
 
     ours, direct = result("auto", "graph"), result("large", "direct")

@@ -2,6 +2,7 @@ import json
 
 from typer.testing import CliRunner
 
+from skelter.bench import calibration
 from skelter.cli.main import app
 from skelter.deployments.resources import engine_configs
 from skelter.deployments.settings import Settings
@@ -12,6 +13,10 @@ from support import COPY, SMALL, WORDS
 def test_it_finds_the_induction_heads_a_gate_and_a_pair_and_serving_picks_the_profile_up(tmp_path, monkeypatch):
     shipped = profile.find(SMALL)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    for name, step in (("splitting.jsonl", 6), ("outlines.jsonl", 30)):
+        lines = (calibration.EXAMPLES / name).read_text(encoding="utf-8").splitlines(keepends=True)
+        (tmp_path / name).write_text("".join(lines[::step]), encoding="utf-8")
+    monkeypatch.setattr(calibration, "EXAMPLES", tmp_path)
     turns = [[COPY, "Again."], [f"Write this in the same order, with commas: {WORDS}"]]
     (file := tmp_path / "own.jsonl").write_text(
         "\n".join(json.dumps({"turns": each, "max_tokens": 60}) for each in turns)

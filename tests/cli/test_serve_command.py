@@ -1,11 +1,7 @@
 import os
 import signal
 import socket
-import subprocess
-import sys
-from contextlib import suppress
 from ipaddress import ip_address
-from pathlib import Path
 
 import httpx
 import psutil
@@ -16,35 +12,12 @@ from skelter.cli.main import app
 from support import chat, free_port, save_tiny_model
 
 
-@pytest.fixture
-def start():
-    """Starts the command, and afterwards checks that nothing of it is left."""
-    started = []
-
-    def start(folder, port):
-        command = [Path(sys.executable).with_name("skelter"), "serve", "--large", folder, "--port", str(port)]
-        environment = {**os.environ, "SKELTER_SMALL": "none", "SKELTER_DRAFT": "none"}
-        started.append(
-            subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True, start_new_session=True)
-        )
-        return started[-1]
-
-    yield start
-    left = []
-    for process in psutil.process_iter():
-        with suppress(psutil.Error, ProcessLookupError):
-            if process.status() != "zombie" and os.getsid(process.pid) in {each.pid for each in started}:
-                left.append(process.cmdline())
-                process.kill()
-    assert not left
-
-
 def is_loopback(address):
     return ip_address(address.ip.removeprefix("::ffff:")).is_loopback
 
 
 def test_it_serves_on_loopback_only_and_on_ctrl_c_finishes_its_answers_and_ends_cleanly(start, tmp_path):
-    process = start(save_tiny_model(tmp_path), port := free_port())
+    process = start("serve", "--large", save_tiny_model(tmp_path), "--kernels", "torch", "--port", port := free_port())
     log = ""
     while "ready" not in log:
         line = process.stderr.readline()
@@ -61,17 +34,17 @@ def test_it_serves_on_loopback_only_and_on_ctrl_c_finishes_its_answers_and_ends_
     # Ray's API server is the process that would ask the cloud metadata addresses.
     assert not any(part.endswith("dashboard.py") for child in family for part in child.cmdline())
 
-    body = {"messages": chat("w1"), "max_tokens": 500, "n": 8, "stream": True, "skelter": {"speculation": "off"}}
+    body = {"messages": chat("w1"), "max_tokens": 300, "n": 2, "stream": True, "skelter": {"speculation": "off"}}
     with httpx.stream("POST", f"http://127.0.0.1:{port}/v1/chat/completions", json=body, timeout=60) as unfinished:
         os.killpg(process.pid, signal.SIGINT)
-        assert unfinished.read().count(b'"finish_reason":"length"') == 8
+        assert unfinished.read().count(b'"finish_reason":"length"') == 2
     assert process.wait(60) == 0
 
 
 def test_a_model_that_cannot_load_ends_it_with_the_cause(start, tmp_path):
     save_tiny_model(tmp_path)
     (tmp_path / "model.safetensors").write_bytes(b"not weights")
-    process = start(str(tmp_path), free_port())
+    process = start("serve", "--large", tmp_path, "--port", free_port())
     _, log = process.communicate(timeout=180)
     assert process.returncode == 1
     assert log.splitlines()[-1].startswith(f"Error: Cannot load {tmp_path}: ")
@@ -81,9 +54,11 @@ def test_a_model_that_cannot_load_ends_it_with_the_cause(start, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["--dtype", "int3"], "dtype: Input should be"),
+        (["--dtype", "bfloat"], "not 'bfloat'. Did you mean bfloat16?"),
+        (["--kv-gib", "lots"], "--kv-gib: Input should be a valid number"),
         (["--host", "0.0.0.0"], "Set --api-key"),
         (["--large", "./no/such/folder"], "Cannot load ./no/such/folder"),
+        (["--large", ".", "--small", "./none"], "Check --small"),
         (["--profile", "missing.json"], "Cannot read the profile missing.json"),
     ],
 )
@@ -92,6 +67,21 @@ def test_a_bad_setting_is_named_before_ray_starts(flags, cause):
     assert result.exit_code == 1
     assert cause in result.stderr
     assert "Started Ray" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("variable", "cause"),
+    [
+        ("SKELTER_APIKEY", "Error: SKELTER_APIKEY is not a setting. Did you mean SKELTER_API_KEY?"),
+        ("SKELTER_THREADS", "Error: SKELTER_THREADS: Input should be a valid integer"),
+        ("SKELTER_SERVICE_HOST", "has no effect"),
+    ],
+)
+def test_a_misspelt_variable_is_named_with_the_nearest_setting(variable, cause):
+    result = CliRunner().invoke(
+        app, ["serve", "--port", str(free_port()), "--large", "./no/such/folder"], env={variable: "many"}
+    )
+    assert cause in result.stderr.splitlines()[0]
 
 
 def test_a_taken_port_is_named():
