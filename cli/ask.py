@@ -10,6 +10,7 @@ from skelter.cli.prompt import gather
 from skelter.deployments.settings import Settings
 
 _FOR_SERVING = {"max_requests", "timeout", "drain", "allow_unauthenticated"}
+_FOR_SERVING |= {"large_replicas", "small_replicas", "coordinators"}
 
 
 @with_settings(*(name for name in Settings.model_fields if name not in _FOR_SERVING))

@@ -16,6 +16,7 @@ def serve(settings: Settings) -> None:
     """Load the models and serve the OpenAI API until Ctrl-C."""
     with suppress(KeyboardInterrupt), running(settings):
         say(f"Skelter is ready at {_url(settings.host, settings.port)}", "green")
+        say(f"Try it at {local_url(settings).removesuffix('v1')} or with `skelter ask`")
         try:
             while True:
                 time.sleep(1)

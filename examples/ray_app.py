@@ -7,14 +7,12 @@ import asyncio
 import os
 import re
 import sys
-from typing import Any
 
 # That Ray listens on loopback only. Without this, Ray swaps 127.0.0.1 for the machine's outward address.
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 
 import ray
 from ray import serve
-from ray.serve.handle import DeploymentHandle
 
 
 class Proofreader:
@@ -29,17 +27,17 @@ class Proofreader:
         return str(reply["choices"][0]["message"]["content"])
 
 
-async def try_out(proofreader: DeploymentHandle[Any]) -> None:
-    print(await proofreader.remote("The libary opens at nine in the mornning."))
+async def main(address: str) -> None:
+    ray.init(address, log_to_driver=False)
+    deployment = serve.deployment(Proofreader, ray_actor_options={"num_cpus": 0}, graceful_shutdown_wait_loop_s=0.1)
+    proofreader = serve.run(deployment.bind(), name="proofreader", route_prefix=None)
+    try:
+        print(await proofreader.remote("The libary opens at nine in the mornning."))
+    finally:
+        serve.delete("proofreader")
 
 
 if __name__ == "__main__":
     if len(sys.argv) != 2 or not re.fullmatch(r".+:\d+", sys.argv[1]):  # for "" or "local", Ray would start a cluster
         sys.exit("Give the HOST:PORT that `skelter serve` prints after 'Started Ray at'.")
-    ray.init(sys.argv[1], log_to_driver=False)
-    deployment = serve.deployment(Proofreader, ray_actor_options={"num_cpus": 0}, graceful_shutdown_wait_loop_s=0.1)
-    proofreader = serve.run(deployment.bind(), name="proofreader", route_prefix=None)
-    try:
-        asyncio.run(try_out(proofreader))
-    finally:
-        serve.delete("proofreader")
+    asyncio.run(main(sys.argv[1]))

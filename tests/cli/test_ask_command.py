@@ -45,7 +45,7 @@ def test_stdout_has_the_answer_alone_and_stderr_its_figures(ask_server, server):
 
 
 def test_the_graph_goes_to_stderr_with_each_point_and_the_critical_path(ask_server):
-    result = ask_server(OPEN_QUESTION, "--model", "graph", "--max-tokens", 110, "--graph", "--quality", 1)
+    result = ask_server(OPEN_QUESTION, "--model", "graph", "--max-tokens", 110, "--graph", "--quality", 1, "--seed", 1)
     lines = result.stderr.splitlines()
     heading = result.stdout.split("**")[1]
     assert any(line.startswith("1 ") and f"{heading}, after lead" in line for line in lines), result.output
