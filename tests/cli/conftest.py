@@ -17,23 +17,32 @@ def _own_signal_handlers():
     signal.signal(signal.SIGINT, handler)
 
 
-@pytest.fixture
+class Command(subprocess.Popen):
+    """`skelter`, in a session of its own, so that all that it starts can be found."""
+
+    def __init__(self, *arguments, stdin=subprocess.DEVNULL):
+        command = [Path(sys.executable).with_name("skelter"), *map(str, arguments)]
+        streams = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        super().__init__(command, text=True, start_new_session=True, **streams)
+
+    def family(self):
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, ProcessLookupError):
+                if os.getsid(process.pid) == self.pid and process.status() != "zombie":
+                    found.append(process)
+        return found
+
+
+@pytest.fixture(scope="module")
 def start():
-    """Starts the command, and afterwards checks that nothing of it is left."""
     started = []
 
     def start(*arguments, **options):
-        command = [Path(sys.executable).with_name("skelter"), *map(str, arguments)]
-        environment = {**os.environ, "SKELTER_SMALL": "none", "SKELTER_DRAFT": "none"} if "--large" in command else None
-        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
-        started.append(subprocess.Popen(command, env=environment, text=True, start_new_session=True, **streams))
+        started.append(Command(*arguments, **options))
         return started[-1]
 
     yield start
-    left = []
-    for process in psutil.process_iter():
-        with suppress(psutil.Error, ProcessLookupError):
-            if os.getsid(process.pid) in {each.pid for each in started} and process.status() != "zombie":
-                left.append(process.cmdline())
-                process.kill()
-    assert not left
+    for process in (process for command in started for process in command.family()):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()

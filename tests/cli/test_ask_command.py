@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 from skelter.cli import prompt
 from skelter.cli.main import app
 from skelter.cli.terminal import printable
-from support import COPY, LARGE, OPEN_QUESTION, SMALL, chat, free_port, save_tiny_model
+from support import COPY, LARGE, OPEN_QUESTION, SMALL, chat, free_port
 
 
 @pytest.fixture
@@ -99,15 +99,6 @@ def test_another_program_on_the_port_is_not_sent_the_question(ask):
     assert "is not Skelter" in result.stderr
     assert "would start" in result.output
     assert f"would start on {other.port}" not in result.output
-
-
-def test_with_no_server_it_starts_one_for_the_answer_and_leaves_nothing_behind(start, tmp_path):
-    model = ["--large", save_tiny_model(tmp_path), "--kernels", "torch"]
-    process = start("ask", "w1", *model, "--port", free_port(), "--max-tokens", 5, stdin=subprocess.PIPE)
-    answer, log = process.communicate("w2 w3", timeout=180)
-    assert process.returncode == 0, log
-    assert [word[0] for word in answer.split()] == ["w"] * 5
-    assert "`skelter serve` would keep them warm" in log
 
 
 def test_thinking_goes_to_stderr_and_no_text_can_drive_the_terminal(ask):

@@ -2,6 +2,8 @@ import os
 import signal
 import socket
 from ipaddress import ip_address
+from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import psutil
@@ -12,12 +14,28 @@ from skelter.cli.main import app
 from support import chat, free_port, save_tiny_model
 
 
+@pytest.fixture(scope="module")
+def launched(start, tmp_path_factory):
+    """Each has a Ray of its own. They start together, as a start is mostly waiting, or work for one core."""
+    good, bad = (save_tiny_model(tmp_path_factory.mktemp("model")) for _ in range(2))
+    Path(bad, "model.safetensors").write_bytes(b"not weights")
+    flags, port = ["--small", "none", "--draft", "none", "--kernels", "torch", "--threads", 1], free_port()
+    return SimpleNamespace(
+        good=good,
+        bad=bad,
+        port=port,
+        serve=start("serve", "--large", good, *flags, "--port", port),
+        broken=start("serve", "--large", bad, *flags, "--port", free_port()),
+        ask=start("ask", "w1", "--large", good, *flags, "--port", free_port(), "--max-tokens", 5),
+    )
+
+
 def is_loopback(address):
     return ip_address(address.ip.removeprefix("::ffff:")).is_loopback
 
 
-def test_it_serves_on_loopback_only_and_on_ctrl_c_finishes_its_answers_and_ends_cleanly(start, tmp_path):
-    process = start("serve", "--large", save_tiny_model(tmp_path), "--kernels", "torch", "--port", port := free_port())
+def test_it_serves_on_loopback_only_and_on_ctrl_c_finishes_its_answers_and_ends_cleanly(launched):
+    process, port = launched.serve, launched.port
     log = ""
     while "ready" not in log:
         line = process.stderr.readline()
@@ -25,7 +43,7 @@ def test_it_serves_on_loopback_only_and_on_ctrl_c_finishes_its_answers_and_ends_
         log += line
     reply = httpx.post(f"http://127.0.0.1:{port}/v1/chat/completions", json={"messages": chat("w1"), "max_tokens": 3})
     assert reply.json()["usage"]["completion_tokens"] == 3
-    assert f"Loaded {tmp_path}" in log
+    assert f"Loaded {launched.good}" in log
 
     family = psutil.Process(process.pid).children(recursive=True)
     sockets = [connection for child in family for connection in child.net_connections()]
@@ -38,17 +56,21 @@ def test_it_serves_on_loopback_only_and_on_ctrl_c_finishes_its_answers_and_ends_
     with httpx.stream("POST", f"http://127.0.0.1:{port}/v1/chat/completions", json=body, timeout=60) as unfinished:
         os.killpg(process.pid, signal.SIGINT)
         assert unfinished.read().count(b'"finish_reason":"length"') == 2
-    assert process.wait(60) == 0
+    assert (process.wait(60), process.family()) == (0, [])
 
 
-def test_a_model_that_cannot_load_ends_it_with_the_cause(start, tmp_path):
-    save_tiny_model(tmp_path)
-    (tmp_path / "model.safetensors").write_bytes(b"not weights")
-    process = start("serve", "--large", tmp_path, "--port", free_port())
-    _, log = process.communicate(timeout=180)
-    assert process.returncode == 1
-    assert log.splitlines()[-1].startswith(f"Error: Cannot load {tmp_path}: ")
+def test_a_model_that_cannot_load_ends_it_with_the_cause(launched):
+    _, log = launched.broken.communicate(timeout=180)
+    assert (launched.broken.returncode, launched.broken.family()) == (1, [])
+    assert log.splitlines()[-1].startswith(f"Error: Cannot load {launched.bad}: ")
     assert "header" in log.splitlines()[-1]
+
+
+def test_with_no_server_ask_starts_one_for_the_answer_and_leaves_nothing_behind(launched):
+    answer, log = launched.ask.communicate(timeout=180)
+    assert (launched.ask.returncode, launched.ask.family()) == (0, []), log
+    assert [word[0] for word in answer.split()] == ["w"] * 5
+    assert "`skelter serve` would keep them warm" in log
 
 
 @pytest.mark.parametrize(
