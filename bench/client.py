@@ -93,7 +93,7 @@ async def reach(target: Target) -> Target:
     try:
         return await _identify(replace(target, url=url if url.endswith("/v1") else f"{url}/v1"))
     except ServerError as error:
-        if error.status and not url.endswith("/v1"):  # some servers' base has another ending
+        if error.status in (401, 403, 404) and not url.endswith("/v1"):  # some servers' base has another ending
             with suppress(ServerError):
                 return await _identify(replace(target, url=url))
         raise
@@ -177,6 +177,8 @@ def _explained(what: str) -> Iterator[None]:
         yield
     except httpx.ConnectError as error:
         raise Unreachable(f"{what} ({error})") from None
+    except httpx.ReadTimeout:
+        raise ServerError(f"{what} (it timed out)", httpx.codes.GATEWAY_TIMEOUT) from None
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise ServerError(f"{what} ({str(error) or type(error).__name__})") from None
     except (ValueError, LookupError, TypeError, AttributeError) as error:  # a body of another shape

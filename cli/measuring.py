@@ -119,9 +119,10 @@ def show(tables: Iterable[Table], stderr: bool) -> None:
     screen = Console(stderr=stderr)
     screen.width = screen.width if screen.is_terminal else 160
     for table in tables:
-        drawn = rich.table.Table(box=box.SIMPLE_HEAD, pad_edge=False, caption=table.caption)
+        drawn = rich.table.Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, caption=table.caption)
         for index, heading in enumerate(table.headings):
-            drawn.add_column(heading, justify="left" if index < 2 else "right", overflow="fold")
+            is_name = index < 2  # on a narrow screen names fold, and figures stay whole
+            drawn.add_column(heading, justify="left" if is_name else "right", overflow="fold", no_wrap=not is_name)
         for row in table.rows:
             drawn.add_row(*(Text(printable(cell)) for cell in row))
         screen.print(drawn)

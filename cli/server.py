@@ -43,8 +43,8 @@ def _find(target: Target, named: bool) -> Target | None:
         if isinstance(error, Unreachable):
             say(f"No server is at {target.url}.")
             return None
-        if "/-/routes" in str(error):  # Serve's proxy listens before the models have loaded
-            fail(f"The server at {target.url} has no Skelter running yet. Wait until it is ready, or change --port.")
+        if error.status == 504 or "/-/routes" in str(error):  # Serve's proxy listens before its application is up
+            fail(f"The server at {target.url} is not ready. Wait for it, or give a free --port to have one started.")
     else:
         if named or found.is_skelter:
             return found
