@@ -27,8 +27,10 @@ class Span:
     pages: Sequence[int]
     outputs: int = 0  # how many of the last tokens need logits
     parents: Sequence[int] = ()
-    temperature: float = 0.0  # with the seed, for a device that samples in the same pass
+    temperature: float = 0.0  # with what follows, for a device that samples in the same pass
     seed: int = 0
+    top_k: int = 0
+    min_p: float = 0.0
 
 
 class Batch(NamedTuple):
@@ -42,7 +44,7 @@ class Batch(NamedTuple):
     bounds: Ints  # [spans + 1] span s owns rows bounds[s]:bounds[s + 1]
     outputs: Ints  # [spans]
     pages: Ints  # [spans, most pages]
-    temperatures: NDArray[np.float64]  # [spans]
+    sampling: NDArray[np.float64]  # [spans, 3] temperature, top_k, min_p
     seeds: Ints  # [spans]
 
     @property
@@ -90,6 +92,6 @@ def pack(spans: Sequence[Span]) -> Batch:
         bounds=np.array(bounds, np.int64),
         outputs=np.array([span.outputs for span in spans], np.int64),
         pages=pages,
-        temperatures=np.array([span.temperature for span in spans], np.float64),
+        sampling=np.array([(span.temperature, span.top_k, span.min_p) for span in spans], np.float64),
         seeds=np.array([span.seed for span in spans], np.uint64).view(np.int64),
     )

@@ -174,7 +174,8 @@ class Engine:
         context, tree, sampler = sequence.context, draft.tree, sequence.sampler
         tokens = sequence.buffer[context.length : context.length + share].tolist() + tree.tokens
         outputs = 1 + len(tree) if share == sequence.pending else 0
-        return Span(tokens, context.length, context.pages, outputs, tree.parents, sampler.temperature, sampler.seed)
+        sampling = sampler.temperature, sampler.seed, sampler.top_k, sampler.min_p
+        return Span(tokens, context.length, context.pages, outputs, tree.parents, *sampling)
 
     def _advance(self, sequence: Sequence, draft: Draft, logits: list[Logits]) -> Delta:
         """`logits` has a row for the newest token, then one for each node of the draft."""

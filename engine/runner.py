@@ -19,8 +19,8 @@ _STUCK_STEPS = 50  # or this many of the widest, for a model so slow that they t
 
 
 def pace(streams: int, on_gpu: bool) -> float:
-    """The least seconds between a stream's deltas. On a CPU, passing one on takes milliseconds from the model."""
-    return 0.02 if on_gpu else min(0.5, 0.15 * sqrt(streams))
+    """The least seconds between a stream's deltas. Each costs CPU time, which a model on a CPU misses most."""
+    return min(0.1, 0.02 * sqrt(streams)) if on_gpu else min(0.5, 0.15 * sqrt(streams))
 
 
 @dataclass(slots=True)

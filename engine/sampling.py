@@ -11,11 +11,12 @@ import numpy as np
 
 from skelter.engine.batch import Floats, Ints
 
+WIDEST_TOP_K = 64  # that a GPU applies itself
 _NOT_FINITE = "the model produced a logit that is not finite"
 
 
 class Shortlist:
-    """What a GPU sends back of a row of logits: the tokens with the best scores, noise included."""
+    """What a GPU sends back of a row of logits: the tokens with the best scores, after top_k and min_p."""
 
     def __init__(self, fields: Floats, fetch: Callable[[], Floats]) -> None:
         self._fields, self.fetch = fields, fetch
@@ -68,8 +69,8 @@ class Sampler:
     def __init__(self, temperature: float, top_p: float, seed: int | None, top_k: int = 0, min_p: float = 0.0) -> None:
         """The filters apply in transformers' order: top_k, top_p, min_p."""
         self.temperature = temperature
-        self._top_p, self._top_k, self._min_p = (top_p, top_k, min_p) if temperature else (1.0, 0, 0.0)
-        self.truncates = self._top_p < 1 or bool(self._top_k or self._min_p)
+        self._top_p, self.top_k, self.min_p = (top_p, min(top_k, 2**31), min_p) if temperature else (1.0, 0, 0.0)
+        self.truncates = self._top_p < 1 or bool(self.top_k or self.min_p)
         self.seed = secrets.randbits(64) if seed is None else seed % 2**64
         self._noise: dict[int, Floats] = {}
 
@@ -96,10 +97,10 @@ class Sampler:
     def sample(self, logits: Logits, position: int) -> int:
         if isinstance(logits, Shortlist):
             # Whether the winner made the list says nothing of which token it is, so a fresh draw adds no bias.
-            listed = None if self._top_k or self._min_p else logits.best_within(self._top_p)
+            listed = None if self.top_k > WIDEST_TOP_K else logits.best_within(self._top_p)
             return self.sample(logits.fetch(), position) if listed is None else listed
-        if 0 < self._top_k < len(logits):
-            logits = np.where(logits < np.partition(logits, -self._top_k)[-self._top_k], -np.inf, logits)
+        if 0 < self.top_k < len(logits):
+            logits = np.where(logits < np.partition(logits, -self.top_k)[-self.top_k], -np.inf, logits)
         scores = self.scores(logits, position)
         self._noise.pop(position, None)
         token = int(scores.argmax())
@@ -111,7 +112,7 @@ class Sampler:
         weights = np.exp((logits - logits.max()) / max(self.temperature, 1e-6))
         nucleus = self._top_p * weights.sum()
         while (likelier := logits > logits[token]).any() and (
-            weights[likelier].sum() >= nucleus or weights[token] < self._min_p
+            weights[likelier].sum() >= nucleus or weights[token] < self.min_p
         ):
             token = int(np.where(likelier, scores, -np.inf).argmax())
         return token

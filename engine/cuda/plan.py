@@ -32,7 +32,7 @@ class Tables(NamedTuple, Generic[Array]):
     visible: Array  # [rows, RECENT] a bit for each place of those pages
     outputs: Array  # [rows] the rows that need logits
     seeds: Array  # [rows] of those
-    temperatures: Array  # of those, as the bits of a float64
+    sampling: Array  # [rows, 3] of those, as the bits of float64s
     longest: Array  # [1] places in any span
     pieces: Array  # [pieces, 5] first row, rows, where the span's pages begin in `pages`, first page, end page
     pages: Array  # every span's, end to end. Last, as only its start is in use
@@ -46,7 +46,7 @@ class Plan:
         self.splits = min(_MOST_SPLITS, 1 << (max(1, 2 * cores // shape.kv_heads).bit_length() - 1))
         self._spare_slot = pages * PAGE  # where the rows that pad a step are stored
         shapes: dict[str, tuple[int, ...]] = dict.fromkeys(Tables._fields, (MAX_ROWS,))
-        shapes |= {"owners": (MAX_ROWS, 2), "visible": (MAX_ROWS, RECENT), "longest": (2,)}
+        shapes |= {"owners": (MAX_ROWS, 2), "visible": (MAX_ROWS, RECENT), "longest": (2,), "sampling": (MAX_ROWS, 3)}
         shapes |= {"pieces": (MAX_ROWS + _MOST_SPLITS, 5), "pages": (MAX_ROWS * min(pages, pages_for(shape.context)),)}
         sizes = [prod(each) for each in shapes.values()]
         self._staging = torch.zeros(sum(sizes), dtype=torch.int64, pin_memory=device.type == "cuda")
@@ -68,7 +68,7 @@ class Plan:
         host.visible[:rows] = _visible(batch)
         host.outputs[: len(outputs)], host.ranks[outputs] = outputs, np.arange(len(outputs))
         host.seeds[: len(outputs)] = batch.seeds.repeat(batch.outputs)
-        host.temperatures[: len(outputs)] = batch.temperatures.repeat(batch.outputs).view(np.int64)
+        host.sampling[: len(outputs)] = batch.sampling.repeat(batch.outputs, axis=0).view(np.int64)
         pages = batch.pages[:, : pages_for(int(host.longest[0]))]
         host.pages[: pages.size] = pages.ravel()
         self._cut(batch, pages.shape[1])

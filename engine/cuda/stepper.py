@@ -85,8 +85,8 @@ class CudaStepper:
                 *(backend.shape.hidden, _SHARES),
             )
         torch._dynamo.mark_static(logits, 1)
-        seeds, temperatures = tables.seeds[:width].clone(), tables.temperatures[:width].view(torch.float64).float()
-        return logits, self._shortlist(logits, seeds, positions[outputs], temperatures)
+        seeds, sampling = tables.seeds[:width].clone(), tables.sampling[:width].view(torch.float64).float()
+        return logits, self._shortlist(logits, seeds, positions[outputs], *sampling.unbind(1))
 
 
 def _fetch(table: Tensor, index: int | Tensor) -> Floats:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import chisquare
-from transformers import AutoModelForCausalLM, TopPLogitsWarper
+from transformers import AutoModelForCausalLM, MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from skelter.engine.batch import Span, pack
 from skelter.engine.config import EngineConfig
@@ -82,19 +82,26 @@ def test_copied_slots_stand_in_for_computed_ones_and_an_unrecorded_pass_agrees(p
     np.testing.assert_allclose(stepper.backend.forward(batch, []).logits[0], expected.logits[0, -1], atol=1e-3)
 
 
-def lists(logits, count, temperature, seed=0):
+def lists(logits, count, temperature, top_k=0, min_p=0.0):
     rows = torch.tensor(logits, device=DEVICE).expand(count, -1)
-    settings = (torch.full((count,), seed), torch.arange(count), torch.full((count,), temperature))
+    settings = [torch.zeros(count, dtype=torch.int64), torch.arange(count)]
+    settings += [torch.full((count,), float(each)) for each in (temperature, top_k, min_p)]
     fields = shortlist(rows, *(each.to(DEVICE) for each in settings)).cpu().numpy()
     return [Shortlist(row, lambda: logits) for row in fields]
 
 
-@pytest.mark.parametrize(("temperature", "top_p"), [(1.0, 1.0), (0.6, 0.9), (2.5, 0.15)])
-def test_shortlists_give_the_distribution_that_transformers_would_use(temperature, top_p):
+@pytest.mark.parametrize(
+    ("temperature", "top_p", "top_k", "min_p"),
+    [(1.0, 1.0, 0, 0.0), (0.6, 0.9, 0, 0.0), (2.5, 0.15, 0, 0.0), (1.5, 0.8, 20, 0.0), (1.0, 0.95, 6, 0.5)],
+)
+def test_shortlists_give_the_distribution_that_transformers_would_use(temperature, top_p, top_k, min_p):
     logits = np.full(2500, -50, np.float32)
     logits[::50] = np.random.default_rng(0).normal(size=50)
-    chances = TopPLogitsWarper(top_p)(None, torch.tensor(logits[None] / temperature)).double().softmax(1)[0].numpy()
-    sampler, rows = Sampler(temperature, top_p, seed=0), lists(logits, 3000, temperature)
+    scores = torch.tensor(logits[None] / temperature)
+    for warper in (TopKLogitsWarper(top_k or len(logits)), TopPLogitsWarper(top_p), MinPLogitsWarper(min_p)):
+        scores = warper(None, scores)
+    chances, sampler = scores.double().softmax(1)[0].numpy(), Sampler(temperature, top_p, 0, top_k, min_p)
+    rows = lists(logits, 3000, temperature, top_k, min_p)
     counts = np.bincount([sampler.sample(row, at) for at, row in enumerate(rows)], minlength=len(logits))
     possible = chances > 1e-6
     assert not counts[~possible].any()
