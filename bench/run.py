@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 
 import httpx
 
-from skelter.bench.client import Json, Reply, ServerError, Target, complete
+from skelter.bench.client import Json, Reply, ServerError, Target, complete, connect
 from skelter.bench.workload import BenchError, Conversation
 
 _WARM_UP = Conversation(id="warm-up", turns=("Count from one to five.",), max_tokens=8)

@@ -13,8 +13,8 @@ from statistics import fmean
 import httpx
 import typer
 
+from skelter.bench.client import connect
 from skelter.bench.routing import Arrivals, arrive, measure, random_graph
-from skelter.bench.run import connect
 from skelter.bench.simulation import Graph, Simulation
 from skelter.routing.placement import Router
 

@@ -4,11 +4,11 @@ from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
-from stand_in import END, delta, stand_in
 from typer.testing import CliRunner
 
 from skelter.bench.workload import BenchError, read_workload
 from skelter.cli.main import app
+from stand_in import END, delta, stand_in
 from support import COPY, OPEN_QUESTION, chat, free_port
 
 LINES = [{"id": 1, "turns": [COPY], "max_tokens": 20}, {"turns": ["Hé\u2028llo", "And?"], "max_tokens": 4}]

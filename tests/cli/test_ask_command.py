@@ -12,12 +12,12 @@ import httpx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from stand_in import END, delta, stand_in
 from typer.testing import CliRunner
 
 from skelter.cli import prompt
 from skelter.cli.main import app
 from skelter.cli.terminal import printable
+from stand_in import END, delta, stand_in
 from support import COPY, LARGE, OPEN_QUESTION, SMALL, chat, free_port
 
 
