@@ -1,9 +1,11 @@
 # A Ray cluster on AWS for serve-cluster.yaml. With boto3 installed, from the root of this checkout:
 #   make wheel && ray up cluster.yaml
+#   aws iam put-role-policy --role-name ray-autoscaler-v1 --policy-name find-image --policy-document '{"Version": "2012-10-17",
+#     "Statement": [{"Effect": "Allow", "Action": "ssm:GetParameters", "Resource": "arn:aws:ssm:*::parameter/aws/service/*"}]}'
 #   ray exec cluster.yaml 'serve run --address auto --non-blocking ~/skelter/serve-cluster.yaml'
 #   ray attach cluster.yaml --port-forward 8000
-# `ray up` gives every node your Ray token. The head launches the workers, so its IAM role needs ssm:GetParameters to
-# look the image up; or put an AMI's id in place of the lookup.
+# `ray up` gives every node your Ray token. The second command, needed once, lets the head look up the workers' image; or put
+# an AMI's id in place of the lookup.
 cluster_name: skelter
 max_workers: 6
 idle_timeout_minutes: 10

@@ -33,7 +33,7 @@ def make_profile(
         other = load_engine(small)
         try:
             points = [trial for each in outlined[:limit] for trial in try_points(engine, other, _chat(each.question))]
-            wholes = [try_whole(engine, other, _chat(each.turns[0]), each.max_tokens) for each in conversations]
+            wholes = [try_whole(engine, other, each.chat, each.max_tokens) for each in conversations]
         except InvalidRequest as error:
             points = []
             report(f"The small model is left uncalibrated: {error}")
@@ -46,7 +46,8 @@ def _for_drafting(config: EngineConfig, conversations: Sequence[Conversation]) -
     engine, transcripts = load_engine(config), list[Transcript]()
     for conversation in conversations:
         try:
-            transcripts += record_chat(engine, conversation.turns, Request([], max_tokens=conversation.max_tokens))
+            template = Request([], max_tokens=conversation.max_tokens)
+            transcripts += record_chat(engine, conversation.chat, conversation.turns[1:], template)
         except InvalidRequest as error:
             raise BenchError(f"Request {conversation.id}: {error}") from None
     return drafting_profile(engine, config, transcripts)

@@ -67,6 +67,10 @@ class Reply:
         return sum(node[count] for node in self.nodes if model in (None, node["model"]))
 
     @property
+    def tokens_per_step(self) -> float | None:
+        return self.total("tokens") / steps if (steps := self.total("steps")) else None
+
+    @property
     def drafted(self) -> float | None:
         """The share of its tokens that came from drafts. A draft may run past the end of the answer."""
         return min(1.0, self.total("accepted") / tokens) if (tokens := self.total("tokens")) else None

@@ -85,7 +85,7 @@ async def _sustain(send: Callable[[dict[str, Any]], Awaitable[None]], case: str,
 
 async def _measure(settings: Settings, service: Service, clients: int, seconds: float) -> None:
     stream: Any = service.handle.options(method_name="chat_stream", stream=True)
-    async with aiohttp.ClientSession(f"http://127.0.0.1:{settings.port}", raise_for_status=True) as http:
+    async with aiohttp.ClientSession(settings.local_url, raise_for_status=True) as http:
 
         async def over_http(body: dict[str, Any]) -> None:
             async with http.post("/v1/chat/completions", json=body) as response:

@@ -28,10 +28,12 @@ Reply with one word: A, B, or tie if neither is clearly better."""
 async def judge_all(target: Target, results: Sequence[Result]) -> None:
     """Records every verdict or, if one cannot be had, none."""
     verdicts, pairs = [], comparisons(results)
+    limits = {"max_tokens": 16, **({"reasoning_effort": "none"} if target.is_skelter else {})}
     async with connect() as http:
         for pair in pairs:
             prompt = _PROMPT.format(pair.question, *pair.answers)
-            (reply,) = await converse(http, target, Conversation(id="judge", turns=(prompt,), max_tokens=16), 0.0)
+            question = Conversation.model_validate({"id": "judge", "turns": [prompt], **limits})
+            (reply,) = await converse(http, target, question, 0.0)
             if not (verdict := re.search(r"\b(A|B|[Tt]ie)\b", reply.text)):
                 raise BenchError(f"The judge replied {reply.text!r}, not A, B or tie.")
             verdicts.append(verdict[0])

@@ -39,7 +39,7 @@ def main(files: list[Path], skip: int = 0, limit: int = 4) -> None:
                 process.resume()
             time.sleep(0.5)  # for Ray to catch up on its timers
 
-    with launch(settings) as service, httpx.Client(base_url=f"http://127.0.0.1:{settings.port}", timeout=600) as http:
+    with launch(settings) as service, httpx.Client(base_url=settings.local_url, timeout=600) as http:
         stream: Any = service.handle.options(method_name="chat_stream", stream=True)
         ways: list[tuple[str, Callable[[Json], float]]] = [
             ("bare", bare),

@@ -44,7 +44,7 @@ def page(report: Report, results: Sequence[Result], targets: Sequence[Target], b
         requests=sum(map(len, pairs.values())),
         seconds=[sum(each.seconds for each in side) for side in (ours, others)],
         direct=len(direct),
-        same=sum(own.text == other.text for own, other in direct),
+        same=sum(own.text == other.text != "" for own, other in direct),
         cut_off=sum(own.cut_off for each in ours for own in each.samples),
         speed=speed_table(report),
         quality=quality_table(report),

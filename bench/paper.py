@@ -61,7 +61,7 @@ def main(output: Path, files: list[Path], skip: int = 0, limit: int = 4) -> None
             transcripts = tasks[file.stem] = []
             for conversation in read_workload(file)[skip:][:limit]:
                 template = Request([], max_tokens=conversation.max_tokens, temperature=temperature, seed=1)
-                transcripts += record_chat(engine, conversation.turns, template)
+                transcripts += record_chat(engine, conversation.chat, conversation.turns[1:], template)
             for length, (name, score) in product((10, _PAPER_K), rankings.items()):
                 rate, gain = tokens_per_step(transcripts, score, length), speed_up(transcripts, score, length, cost)
                 case = f"{file.stem}, temperature {temperature:g}, K = {length}, {name}"

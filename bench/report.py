@@ -36,12 +36,12 @@ def summarise(results: Sequence[Result]) -> Report:
     for result in results:
         samples = result.samples
         tokens = sum(sample.tokens for sample in samples)
-        steps = sum(sample.total("steps") for sample in samples)
         rate = tokens / result.seconds
         ratio = ours[result.workload] / rate if result.workload in ours and rate else None
         ours.setdefault(result.workload, rate)
         if ratio:
             ratios.setdefault(result.target, []).append(ratio)
+        together = Reply(nodes=[node for sample in samples for node in sample.nodes])
         rows.append(
             {
                 "workload": result.workload,
@@ -51,8 +51,8 @@ def summarise(results: Sequence[Result]) -> Report:
                 "seconds": result.seconds,
                 "tokens_per_second": rate,
                 "time_to_first_token": median(sample.first_token for sample in samples),
-                "tokens_per_step": sum(sample.total("tokens") for sample in samples) / steps if steps else None,
-                "drafted": Reply(nodes=[node for sample in samples for node in sample.nodes]).drafted,
+                "tokens_per_step": together.tokens_per_step,
+                "drafted": together.drafted,
                 "cut_off": sum(sample.cut_off for sample in samples),
                 "ratio": ratio,
                 # A first turn that a server had nearly whole in its cache was sent to it before.
@@ -66,8 +66,12 @@ def summarise(results: Sequence[Result]) -> Report:
 
 def _plain(sample: Sample) -> dict[str, Any]:
     fields = {name: value for name, value in asdict(sample).items() if name != "conversation"}
-    per_step = sample.total("tokens") / sample.total("steps") if sample.total("steps") else None
-    return {"id": sample.conversation.id, **fields, "tokens_per_step": per_step, "drafted": sample.drafted}
+    return {
+        "id": sample.conversation.id,
+        **fields,
+        "tokens_per_step": sample.tokens_per_step,
+        "drafted": sample.drafted,
+    }
 
 
 def number(value: float | None, pattern: str) -> str:

@@ -104,7 +104,7 @@ def refusals(client: httpx.Client) -> None:
 def main(file: Path, characters: int = 3200, nodes: int = 6) -> None:
     """The usual sizes are given; ten times as much is measured too."""
     settings, text = Settings(), " ".join(conversation.turns[0] for conversation in read_workload(file))
-    with launch(settings) as service, httpx.Client(base_url=f"http://127.0.0.1:{settings.port}", timeout=600) as client:
+    with launch(settings) as service, httpx.Client(base_url=settings.local_url, timeout=600) as client:
         chat: Any = service.handle.options(method_name="chat")
 
         def http(body: Json) -> Json:

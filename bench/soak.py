@@ -181,10 +181,10 @@ async def soak(url: str, key: str, requests: int, clients: int, kills: int, seed
 
 def main(requests: int = 2000, clients: int = 64, kills: int = 5, seed: int = 0) -> None:
     settings = Settings()
-    key = settings.api_key.get_secret_value() if settings.api_key else "unused"
+    key = settings.key or "unused"
     with launch(settings):
         started = time.monotonic()
-        result = asyncio.run(soak(f"http://127.0.0.1:{settings.port}", key, requests, clients, kills, seed))
+        result = asyncio.run(soak(settings.local_url, key, requests, clients, kills, seed))
     typer.echo(f"{time.monotonic() - started:.0f} s: {dict(result.outcomes.most_common())}")
     typer.echo("\n".join(result.faults) or "No faults.")
     raise typer.Exit(bool(result.faults))

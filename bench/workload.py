@@ -68,6 +68,11 @@ class Conversation(BaseModel):
         return [*system, *(self.messages or [{"role": "user", "content": self.turns[0]}])]
 
     @property
+    def chat(self) -> list[Json]:
+        """Those messages as a chat template takes them."""
+        return [message.as_dict() for message in _checked({"messages": self.opening}).messages]
+
+    @property
     def fields(self) -> Json:
         """What goes along with the messages. Beside `turns`, a key that no request has is the file's own label."""
         return {key: value for key, value in (self.model_extra or {}).items() if self.messages or key in REQUEST_FIELDS}

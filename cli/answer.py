@@ -43,7 +43,7 @@ def stream_answer(target: Target, body: Json) -> Reply:
 
     async def stream() -> Reply:
         async with connect() as http:
-            return await complete(http, target, {**body, "model": target.model}, printer.write)
+            return await complete(http, target, {**body, "model": target.model_for(None)}, printer.write)
 
     try:
         try:

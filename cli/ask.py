@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from skelter.cli.options import with_settings
 from skelter.cli.prompt import gather
+from skelter.cli.terminal import fail
 from skelter.deployments.settings import Settings
 
 _FOR_SERVING = {"max_requests", "timeout", "drain", "allow_unauthenticated"}
@@ -24,7 +25,7 @@ def ask(
         Option("--file", "-f", metavar="FILE", help="Text to put before the question. May be repeated."),
     ] = None,
     url: Annotated[str | None, Option(help="The server to ask. Nothing is started if it does not answer.")] = None,
-    model: Annotated[str, Option(help="auto, large (never split), small or graph (always split).")] = "auto",
+    model: Annotated[str, Option(help="auto (the default), large (never split), small or graph (always split).")] = "",
     system: Annotated[str | None, Option(help="A system message.")] = None,
     max_tokens: Annotated[int | None, Option(min=1, help="The longest answer. The context's room if unset.")] = None,
     temperature: Annotated[float | None, Option(min=0, max=2, help="The model's own if unset; 0 is greedy.")] = None,
@@ -38,16 +39,18 @@ def ask(
     answer alone, with the settings that `skelter serve` takes.
     """
     from skelter.cli.answer import show_figures, show_graph, stream_answer
-    from skelter.cli.server import find_or_start
+    from skelter.cli.finding import find_or_start
 
     messages = [{"role": "system", "content": system}] if system else []
     messages.append({"role": "user", "content": gather(question or [], file or [])})
     options: dict[str, Any] = settings.model_dump(include={"quality"}, exclude_unset=True)
     if plain:
-        model, options["speculation"] = "large" if model == "auto" else model, "off"
+        model, options["speculation"] = "large" if model in ("", "auto", "graph") else model, "off"
     given = {"max_tokens": max_tokens, "temperature": temperature, "seed": seed, "skelter": options or None}
     body = {"messages": messages, **{name: value for name, value in given.items() if value is not None}}
     with find_or_start(settings, url, model) as target:
+        if options and not target.is_skelter:
+            fail(f"--plain and --quality need Skelter, and {target.url} is another server.")
         reply = stream_answer(target, body)
         if graph:
             show_graph(reply)

@@ -9,7 +9,6 @@ import typer
 from typer import Argument, Option
 
 from skelter.cli.options import with_settings
-from skelter.cli.serve import local_url
 from skelter.cli.terminal import fail, say
 from skelter.deployments.settings import Settings
 
@@ -56,20 +55,20 @@ def bench(
     from skelter.bench.workload import BenchError
     from skelter.cli import measuring
     from skelter.cli.progress import progress
+    from skelter.cli.targets import peer_at, reach_all, reached, variant_of
 
     to_stdout = output == Path("-")
     measuring.check_outputs([path for path in (report, plot, None if to_stdout else output) if path], files)
     workloads = measuring.load(files, skip, limit, mix)
-    key = settings.api_key.get_secret_value() if settings.api_key else None
-    ours = Target("skelter", url or local_url(settings), model, api_key=key)
-    targets = [ours, *(measuring.variant(ours, text) for text in variant or [])]
-    targets += [measuring.peer(text, peer_key) for text in peer or []]
+    ours = Target("skelter", url or f"{settings.local_url}/v1", model, api_key=settings.key)
+    targets = [ours, *(variant_of(ours, text) for text in variant or [])]
+    targets += [peer_at(text, peer_key) for text in peer or []]
     if judge and all(target.model != "large" for target in targets):
-        targets.append(measuring.variant(ours, "model=large"))
+        targets.append(variant_of(ours, "model=large"))
     if plain := bool(report) if plain is None else plain:
-        targets.append(measuring.variant(ours, "model=large,speculation=off", "plain"))
-    targets = measuring.reach_all(targets, workloads)
-    arbiter = judge and measuring.reached(measuring.peer(f"judge={judge}", judge_key), "--judge", "--judge-key")
+        targets.append(variant_of(ours, "model=large,speculation=off", "plain"))
+    targets = reach_all(targets, workloads)
+    arbiter = judge and reached(peer_at(f"judge={judge}", judge_key), "--judge", "--judge-key")
 
     try:
         with progress(len(targets) * sum(map(len, workloads.values()))) as advance:

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from skelter.cli.options import with_settings
-from skelter.cli.serve import fetch
+from skelter.cli.starting import fetch
 from skelter.cli.terminal import console, fail, say
 from skelter.deployments.settings import Settings
 

@@ -16,8 +16,10 @@ _PATIENCE = 2.0  # seconds
 
 
 def gather(words: Sequence[str], files: Sequence[Path]) -> str:
-    question, sources = " ".join(word for word in words if word != STDIN), [str(file) for file in files]
-    if STDIN not in sources and (STDIN in words or _is_piped(needed=not (question or files))):
+    """A `-` asks for stdin only before or after the question: within it, it is a minus."""
+    kept = [word for index, word in enumerate(words) if word != STDIN or 0 < index < len(words) - 1]
+    question, sources = " ".join(kept), [str(file) for file in files]
+    if STDIN not in sources and (len(kept) < len(words) or _is_piped(needed=not (question or files))):
         sources.append(STDIN)
     text = "\n\n".join(part.strip("\n") for part in (*map(_read, sources), question) if part.strip())
     if not text:

@@ -4,11 +4,10 @@ import json
 import secrets
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from pathlib import Path
 from typing import Any, Protocol
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
-from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse, StreamingResponse
+from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import SecretStr
 from starlette.exceptions import HTTPException
@@ -19,21 +18,9 @@ from skelter.deployments.fields import MAX_BODY
 from skelter.deployments.openapi import describe
 from skelter.deployments.schema import ChatRequest, TextRequest
 from skelter.deployments.shapes import Json
+from skelter.deployments.website import page_routes
 
 _STREAMED: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
-
-_PAGE = Path(__file__).with_name("page")
-# Not from `mimetypes`, which reads the machine's own tables: a browser refuses a module of the wrong type.
-_PAGE_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_PAGE_HEADERS = {
-    "Content-Security-Policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
-        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-        "require-trusted-types-for 'script'; trusted-types 'none'"  # so no string can become HTML
-    ),
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-cache",
-}
 
 
 class Service(Protocol):
@@ -94,27 +81,9 @@ def create_api(service: Service, api_key: SecretStr | None) -> FastAPI:
         return JSONResponse(body, error.status_code, error.headers)
 
     app.include_router(v1)
-    app.include_router(_page())
+    app.include_router(page_routes())
     describe(app)
     return app
-
-
-def _page() -> APIRouter:
-    """It holds no secret, so needs no key. Under a route prefix, FastAPI redirects to the slash that its links need."""
-    router = APIRouter(include_in_schema=False)
-    files = {path.name: path for path in _PAGE.iterdir() if path.suffix in _PAGE_TYPES}
-
-    @router.get("/page/{name}")
-    async def file(name: str) -> Response:
-        if not (path := files.get(name)):
-            raise HTTPException(404)
-        return FileResponse(path, headers=_PAGE_HEADERS, media_type=_PAGE_TYPES[path.suffix])
-
-    @router.api_route("/", methods=["GET", "HEAD"])
-    async def index() -> Response:
-        return await file("index.html")
-
-    return router
 
 
 async def _respond(completion: Completion) -> Response:

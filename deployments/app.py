@@ -37,6 +37,8 @@ def assemble(
     settings: Settings, pair: Pair, large: serve.Application, small: serve.Application | None
 ) -> serve.Application:
     options = _options(settings) | _scaling(settings.coordinators, settings.max_requests / 2)
+    if "autoscaling_config" in options:  # a model's jobs move when it is scaled down, but a coordinator's would be lost
+        options["graceful_shutdown_timeout_s"] = max(settings.drain, settings.timeout)
     ingress = serve.ingress()(Coordinator)
     coordinator = serve.deployment(ingress, name="coordinator", ray_actor_options={"num_cpus": 0}, **options)
     application: serve.Application = coordinator.bind(settings, pair, large, small)

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from fastapi import FastAPI
 from prometheus_client import Metric
 from ray import serve
+from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
 from skelter.deployments.admission import Admission
@@ -120,8 +121,11 @@ class Coordinator:
     async def metrics(self) -> bytes:
         """A scrape reaches one coordinator, so that one speaks for all."""
         statuses, (name, own) = await self._statuses(), await self.own_metrics()
-        answers = await self._peers.broadcast("own_metrics").results_async(timeout_s=5, return_exceptions=True)
-        return render({name: own, **dict(each for each in answers if isinstance(each, tuple))}, statuses)
+        answers = []
+        with suppress(TimeoutError, RayServeException):
+            answers = await self._peers.broadcast("own_metrics").results_async(timeout_s=5, return_exceptions=True)
+        heard = {name: own, **dict(each for each in answers if isinstance(each, tuple))}
+        return render(heard, statuses, labelled=len(heard) > 1 or self._settings.coordinators != "1")
 
     async def own_metrics(self) -> tuple[str, list[Metric]]:
         return self._name, self._metrics.collect(self._admission.sequences)

@@ -1,8 +1,9 @@
 """The models, as one answer's graph sees them. A job whose replica is lost is moved, or resumed where it broke off."""
 
+import asyncio
 import logging
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 from math import inf
@@ -11,15 +12,15 @@ from skelter.deployments.jobs import to_progress, to_request
 from skelter.deployments.remote import Pool, ReplicaLost
 from skelter.engine.request import Call, Counts, InvalidRequest, Logprob, Message, Readings, Request
 from skelter.graph.gate import Ask
-from skelter.graph.models import Job, Progress, Refused
+from skelter.graph.models import CHARACTERS_A_TOKEN, Job, Progress, Refused
 from skelter.routing.affinity import Chat
 from skelter.routing.load import Load, Size
 
 logger = logging.getLogger("ray.serve")
 
 _LOSSES = 3  # that one job survives. It may be what kills the replica
+_RETRY = 0.1  # seconds
 _OPENING = 1024  # characters of a first message that tell chats apart. Questions about one document share a replica
-_CHARACTERS_A_TOKEN = 4
 
 
 @dataclass(slots=True)
@@ -40,7 +41,7 @@ def identify(conversation: Sequence[Message], shared: Request) -> Chat:
     texts = [message["content"] for message in conversation] or [str(shared.prompt)]
     first = next((index for index, message in enumerate(conversation) if message["role"] == "user"), 0)
     opening = repr([shared.cache_salt, *texts[:first], texts[first][:_OPENING]])
-    tokens = [len(text) // _CHARACTERS_A_TOKEN for text in texts]
+    tokens = [len(text) // CHARACTERS_A_TOKEN for text in texts]
     return Chat(blake2b(opening.encode(), digest_size=8).digest(), sum(tokens), sum(tokens[:-1]))
 
 
@@ -83,17 +84,15 @@ class Fleet:
                 logger.warning("A job failed (%s), and goes on with the %s model.", type(error).__name__, record.model)
 
     async def count(self, texts: list[str]) -> list[int]:
-        size: Size = "small" if self._mode == "small" else "large"
+        own: Size = "small" if self._mode == "small" else "large"
         while True:
-            pool, stand_in = self._pools[size], self._may_move and not self._pools["small"].down
-            try:
-                return await pool.count(texts, await self._replica(size), patient=not stand_in)
-            except ReplicaLost:
-                if stand_in and self._pools["large"].down:
-                    size = "small"
-                else:
-                    size = "small" if self._mode == "small" else "large"
-                    await self._pools[size].until_back()
+            stand_in = self._may_move and not self._pools["small"].down
+            size: Size = "small" if stand_in and self._pools[own].down else own
+            if self._pools[size].down:
+                await self._pools[size].until_back()
+            with suppress(ReplicaLost):
+                return await self._pools[size].count(texts, await self._replica(size))
+            await asyncio.sleep(_RETRY)
 
     async def _attempt(self, job: Job, record: Record, moved: bool, patient: bool) -> AsyncGenerator[Progress]:
         request, before = replace(to_request(job, self._shared), written=tuple(record.written)), record.counts

@@ -9,6 +9,7 @@ from dataclasses import replace
 from multiprocessing.connection import Client, Connection, Listener
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Timer
 from typing import Any
 
 import ray
@@ -19,6 +20,7 @@ from skelter.engine.config import EngineConfig
 logger = logging.getLogger("ray.serve")
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
+_TO_REPORT = 30.0  # seconds that rank 0 gets, while it loads, to fail with a cause
 
 
 def bundles(config: EngineConfig) -> list[dict[str, float]]:
@@ -45,15 +47,15 @@ class Rank(_Device):
             try:
                 run_rank(config, link)
             finally:
-                if dist.is_initialized():
-                    dist.destroy_process_group()  # or rank 0 would wait for it in a collective
+                if dist.is_initialized() and not config.gpus:
+                    dist.destroy_process_group()  # under gloo, this wakes rank 0 from a collective
 
 
 class Group(_Device):
     """Made in the replica, which is rank 0. The others belong to it, so they die with it."""
 
     def __init__(self, config: EngineConfig) -> None:
-        self._config = config
+        self._config, self._grace = config, _TO_REPORT
         placement: Any = ray.util.get_current_placement_group()
         self.ranks: list[Any] = [
             ray.remote(Rank)
@@ -82,17 +84,16 @@ class Group(_Device):
             for index, rank in enumerate(self.ranks, 1):
                 ray.get(rank.__ray_ready__.remote())
                 runs.append(rank.run.remote(replace(config, rank=index), listener.address))
+                runs[-1].future().add_done_callback(self._die)
                 links.append(listener.accept())
             try:
                 yield config, links
             except Exception:
                 ray.get(ray.wait(runs, timeout=1)[0])  # another's failure shows here only as a closed connection
                 raise
-        for run in runs:
-            run.future().add_done_callback(_die)
+        self._grace = 0.0
 
-
-def _die(run: "Future[None]") -> None:
-    """The engine may be stuck in a collective. A dead replica frees its GPUs at once, and Serve starts a new group."""
-    logger.error("A rank has ended (%r), and the replica ends with it.", run.exception())
-    os._exit(1)
+    def _die(self, run: "Future[None]") -> None:
+        """Rank 0 may be stuck in a collective. A dead replica frees its GPUs, and Serve starts a new group."""
+        logger.error("A rank has ended (%r), and the replica ends with it.", run.exception())
+        Timer(self._grace, os._exit, [1]).start()

@@ -102,8 +102,7 @@ def _cause(what: str, message: str) -> str:
 
 def _wait_for_route(settings: Settings) -> None:
     """The proxy learns of an application a moment after it is running."""
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
-    url = httpx.URL(scheme="http", host=host, port=settings.port, path="/health")
+    url = f"{settings.local_url}/health"
     for _ in range(300):
         with suppress(httpx.TransportError):
             if httpx.get(url, trust_env=False, timeout=30).is_success:

@@ -69,11 +69,13 @@ class Metrics:
         return list(self._registry.collect())
 
 
-def render(coordinators: Mapping[str, Sequence[Metric]], statuses: Mapping[Size, Mapping[str, int] | None]) -> bytes:
+def render(
+    coordinators: Mapping[str, Sequence[Metric]], statuses: Mapping[Size, Mapping[str, int] | None], labelled: bool
+) -> bytes:
     """Several coordinators get a series each: a sum would fall when one of them left, and so look like a reset."""
     families: dict[str, Metric] = {}
     for coordinator, metrics in coordinators.items():
-        label = {"coordinator": coordinator} if len(coordinators) > 1 else {}
+        label = {"coordinator": coordinator} if labelled else {}
         for metric in metrics:
             family = families.setdefault(metric.name, Metric(metric.name, metric.documentation, metric.type))
             family.samples += [sample._replace(labels=sample.labels | label) for sample in metric.samples]

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from contextvars import Context
 from dataclasses import dataclass, replace
 from math import inf
 from typing import Any
@@ -87,8 +88,8 @@ class Pool:
             if not (isinstance(delta, Delta) and delta.finish_reason):
                 response.cancel()
 
-    async def count(self, texts: list[str], replica: str, patient: bool) -> list[int]:
-        async with self._calling(replica, patient):
+    async def count(self, texts: list[str], replica: str) -> list[int]:
+        async with self._calling(replica, patient=False):
             counts: list[int] = await self._count.remote(texts, replica=replica)
         return counts
 
@@ -133,7 +134,8 @@ class Pool:
                 yield
         except _LOSSES as error:
             if member := self._live.get(replica):
-                member.recovery = asyncio.create_task(self._recover(replica, member))
+                # In this request's context, Serve would cancel its calls when the client hangs up.
+                member.recovery = asyncio.create_task(self._recover(replica, member), context=Context())
                 self._take_stock()
             raise ReplicaLost from error
         except TimeoutError:

@@ -59,3 +59,16 @@ class Settings(BaseSettings):
     port: int = Field(8000, ge=1, le=65535, description="The port that `skelter serve` listens on.")
     api_key: SecretStr | None = Field(None, min_length=1, description="The bearer token that HTTP clients must send.")
     allow_unauthenticated: bool = Field(False, description="Serve even if others can get in without a key.")
+
+    @property
+    def key(self) -> str | None:
+        return self.api_key.get_secret_value() if self.api_key else None
+
+    @property
+    def local_url(self) -> str:
+        """Where a client on this machine finds `skelter serve`."""
+        return url_of({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host), self.port)
+
+
+def url_of(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

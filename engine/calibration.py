@@ -59,10 +59,13 @@ def record(engine: Engine, request: Request) -> Transcript:
     return transcript
 
 
-def record_chat(engine: Engine, turns: Sequence[str], template: Request) -> Iterator[Transcript]:
-    messages = []
-    for turn in turns:
-        messages.append({"role": "user", "content": turn})
+def record_chat(
+    engine: Engine, opening: list[Message], replies: Sequence[str], template: Request
+) -> Iterator[Transcript]:
+    """The answer to the opening messages, then to each of the user's replies."""
+    messages: list[Message] = []
+    for new in [opening, *([{"role": "user", "content": reply}] for reply in replies)]:
+        messages += new
         transcript = record(engine, replace(template, prompt=list(messages)))
         yield transcript
         answer = engine.codec.tokenizer.decode(transcript.tokens[transcript.prompt :].tolist())

@@ -72,6 +72,9 @@ AttentionInterface.register(_ATTENTION, _attention)
 
 def adopt(model: PreTrainedModel) -> None:
     model.set_attn_implementation(_ATTENTION)
+    # accelerate would move these indices to the first device, and the last cannot index with them there.
+    if hook := getattr(model, "_hf_hook", None):
+        hook.skip_keys = [*(hook.skip_keys or ()), "logits_to_keep"]
 
 
 def run(

@@ -14,7 +14,8 @@ from skelter.engine.penalties import adjust, adjusts
 from skelter.engine.request import Counts, Delta, FinishReason, Logprob, Readings, Request
 from skelter.engine.sampling import Logits, Sampler, logprobs, whole
 from skelter.engine.sources import Sources
-from skelter.engine.text import Codec, TextStream
+from skelter.engine.text import Codec
+from skelter.engine.text_stream import TextStream
 from skelter.engine.thinking import Thinking
 from skelter.spec.acceptance import Habits
 from skelter.spec.tree import Source

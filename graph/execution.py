@@ -9,14 +9,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from skelter.graph.dag import Node, to_dag
-from skelter.graph.models import Job, Mark, Message, Models, Progress, Refused, mean_doubt
+from skelter.graph.models import CHARACTERS_A_TOKEN, Job, Mark, Message, Models, Progress, Refused, mean_doubt
 from skelter.graph.prompts import node_job
 from skelter.routing.load import Size
 from skelter.routing.placement import Placement, Router, Task
 
 logger = logging.getLogger(__name__)
-
-_CHARACTERS_A_TOKEN = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,7 +162,7 @@ class Execution:
             left = 0.0
         elif work.placement and work.start is not None:
             left = max(0.0, work.start + work.placement.seconds - self.now())
-        prompt = len(node.task + node.heading) // _CHARACTERS_A_TOKEN
+        prompt = len(node.task + node.heading) // CHARACTERS_A_TOKEN
         prompt += sum(self.work[need].node.expected for need in node.needs if not self.work[need].node.urgent)
         return Task(prompt, min(node.expected, node.limit or node.expected), node.difficulty, left)
 

@@ -8,6 +8,8 @@ from skelter.routing.load import Load, Size
 
 Message = dict[str, Any]
 
+CHARACTERS_A_TOKEN = 4  # for estimates, where there is no tokenizer
+
 
 @dataclass(frozen=True, slots=True)
 class Job:

@@ -1,7 +1,7 @@
 // The little Markdown that the page shows: code fences, headings, bold and inline code. It works a line at a time.
 
 const FENCE = /^\s*(`{3,})([^`]*)$/;
-const HEADING = /^#{1,6} +/;
+const HEADING = /^#{2,6} +/; // a single # is more often a comment in unfenced code
 const INLINE = /(?<![\w*])\*\*(?=[^\s*])[^*]+(?<=\S)\*\*(?![\w*])|(?<!`)`[^`]+`(?!`)/g;
 
 /** The fence that is open after this line, given the one that was open before it. "" is none. */

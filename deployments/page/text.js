@@ -13,10 +13,13 @@ export class Passage {
   #line = null;
   #fence = "";
   #block;
+  #literal;
   #tabStop = null;
 
-  constructor(root) {
+  /** A `literal` passage shows every character, with no Markdown. */
+  constructor(root, literal = false) {
     this.root = root;
+    this.#literal = literal;
     this.#block = root.appendChild(element("div", {}));
   }
 
@@ -55,8 +58,9 @@ export class Passage {
   #drawLine(end) {
     const start = this.#lineStart;
     const line = this.value.slice(start, end);
-    const fence = fenceAfter(line, this.#fence);
-    const parts = fence !== this.#fence ? [] : fence ? [[0, line.length, "span"]] : styled(line);
+    const fence = this.#literal ? "" : fenceAfter(line, this.#fence);
+    const whole = [[0, line.length, "span"]];
+    const parts = this.#literal ? whole : fence !== this.#fence ? [] : fence ? whole : styled(line);
     const nodes = parts.map(([from, to, tag]) => element(tag, {}, ...this.#cut(start + from, start + to)));
     this.#line = this.#block.appendChild(element("span", {}, ...nodes));
     for (const piece of this.#line.querySelectorAll(".copied")) this.#makeFocusable(piece);

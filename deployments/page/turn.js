@@ -14,7 +14,7 @@ const LONG = 300; // characters of a prompt that is better beside its answer tha
 export class Turn {
   root = fromTemplate("turn");
   compareButton = this.#part(".compare");
-  #prompt = new Passage(this.#part(".prompt .text"));
+  #prompt = new Passage(this.#part(".prompt .text"), true);
   #reply = new Reply(this.#part(".reply"));
   #passages;
   #messages;

@@ -25,7 +25,7 @@ from support import COPY, LARGE, OPEN_QUESTION, SMALL, chat, free_port
 def ask(monkeypatch):
     """In this process, as at a terminal. Here nothing may be started."""
     monkeypatch.setattr(prompt, "_is_piped", lambda needed: False)
-    monkeypatch.setattr("skelter.cli.server.running", lambda settings: sys.exit(f"would start on {settings.port}"))
+    monkeypatch.setattr("skelter.cli.finding.running", lambda settings: sys.exit(f"would start on {settings.port}"))
     return lambda *arguments, **options: CliRunner().invoke(app, ["ask", *map(str, arguments)], **options)
 
 
@@ -149,6 +149,13 @@ def test_a_file_that_is_no_text_is_named_before_anything_starts(ask, tmp_path, c
     assert result.exit_code == 1
     assert result.stderr.startswith(f"Error: {tmp_path / 'input'} ")
     assert cause in result.stderr
+
+
+def test_another_server_gets_its_own_model_a_minus_as_text_and_no_option_of_ours(ask):
+    with stand_in() as other:
+        assert ask("what", "is", "5", "-", "3", "--url", other.url).exit_code == 0
+        assert "need Skelter" in ask("Hello", "--plain", "--url", other.url).stderr
+    assert [(body["model"], body["messages"]) for body in other.bodies] == [("theirs", chat("what is 5 - 3"))]
 
 
 def test_nothing_to_ask_is_a_usage_error(ask):

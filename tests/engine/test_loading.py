@@ -61,19 +61,18 @@ def test_long_rope_is_served_up_to_the_length_at_which_it_would_rescale_the_batc
 def test_layers_on_two_devices_keep_their_kv_there_and_match_transformers(tmp_path):
     """torch's lazy device computes on the CPU, but like a GPU it refuses to mix its tensors with another device's."""
     ts_backend.init()
-    config, devices = (
-        EngineConfig(save_tiny_model(tmp_path), kv_gib=0.001),
-        [torch.device("cpu"), torch.device("lazy:0")],
-    )
+    config = EngineConfig(save_tiny_model(tmp_path), kv_gib=0.001)
+    cpu, lazy = torch.device("cpu"), torch.device("lazy:0")
     with pytest.raises(RuntimeError):
-        torch.ones(2, 2) @ torch.ones(2, 2, device=devices[1])
-    places = dict.fromkeys(["model.embed_tokens", "model.rotary_emb", "model.layers.0"], "cpu")
-    places |= dict.fromkeys(["model.layers.1", "model.layers.2", "model.norm", "lm_head"], "lazy:0")
+        torch.ones(2, 2) @ torch.ones(2, 2, device=lazy)
+    places = dict.fromkeys(["model.embed_tokens", "model.rotary_emb", "model.layers.0", "model.norm", "lm_head"], "cpu")
+    places |= dict.fromkeys(["model.layers.1", "model.layers.2"], "lazy:0")
     weights = dispatch_model(AutoModelForCausalLM.from_pretrained(config.model), places, main_device="cpu")
-    assert bytes_a_token([weights]) == dict(zip(devices, [64 * 4 + 64 * 4, 2 * 64 * 4], strict=True))
+    weights._hf_hook.execution_device = lazy  # as on GPUs, the inputs go to a device that the last layer is not on
+    assert bytes_a_token([weights]) == {cpu: 64 * 4 + 64 * 4, lazy: 2 * 64 * 4}
     engine = assemble(config, AutoTokenizer.from_pretrained(config.model), weights, None)
     assert_matches_generate(config, engine, count=10)
-    assert [layer.keys.device for layer in engine.model.backend._layers.values()] == [*devices, devices[1]]
+    assert [layer.keys.device for layer in engine.model.backend._layers.values()] == [cpu, lazy, lazy]
 
 
 def test_int8_weights_give_what_transformers_gives_with_torchao_whatever_the_drafter(tmp_path):

@@ -6,7 +6,8 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from skelter.engine.request import Request
 from skelter.engine.stops import StopScanner
-from skelter.engine.text import Codec, TextStream
+from skelter.engine.text import Codec
+from skelter.engine.text_stream import TextStream
 from support import SMALL, chat
 
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from skelter.bench.client import ServerError, Target, Unreachable, reach
 from skelter.cli.options import flag
-from skelter.cli.serve import local_url, running
+from skelter.cli.starting import running
 from skelter.cli.terminal import fail, say, warn
 from skelter.deployments.settings import Settings
 
@@ -18,8 +18,7 @@ _FOR_CLIENTS = {"host", "port", "api_key", "quality"}
 
 @contextmanager
 def find_or_start(settings: Settings, url: str | None, model: str) -> Iterator[Target]:
-    key = settings.api_key.get_secret_value() if settings.api_key else None
-    target = Target("skelter", local_url(settings) if url is None else url, model, api_key=key)
+    target = Target("skelter", f"{settings.local_url}/v1" if url is None else url, model, api_key=settings.key)
     if found := _find(target, named=url is not None):
         _check_settings(settings, found)
         yield found
@@ -28,7 +27,7 @@ def find_or_start(settings: Settings, url: str | None, model: str) -> Iterator[T
     with socket.create_server(("127.0.0.1", 0)) as free:
         private = settings.model_copy(update={"host": "127.0.0.1", "port": free.getsockname()[1], "drain": 0})
     with running(private):
-        yield replace(target, url=local_url(private))
+        yield replace(target, url=f"{private.local_url}/v1", models=("auto",), is_skelter=True)
 
 
 def _find(target: Target, named: bool) -> Target | None:

@@ -1,0 +1,56 @@
+"""Fetches the models and starts a private Skelter, with news of each step."""
+
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+
+from skelter.cli.options import flag
+from skelter.cli.terminal import console, fail, say
+from skelter.deployments.settings import Settings
+
+
+@contextmanager
+def running(settings: Settings) -> Iterator[None]:
+    """Skelter on a private Ray, with news of its start. Ctrl-C and SIGTERM raise KeyboardInterrupt, once."""
+    from skelter.deployments.launch import LaunchError, check_address, launch
+    from skelter.spec import profile
+
+    started = time.monotonic()
+
+    def report(news: str) -> None:
+        say(f"{news} ({time.monotonic() - started:.0f} s)")
+
+    signal.signal(signal.SIGINT, _interrupt)
+    with ExitStack() as stack:
+        try:
+            check_address(settings)
+            profile.find(settings.large, settings.profile)  # a damaged one should not wait for the downloads
+            fetch(settings)
+            with console.status("Loading"), redirect_stdout(sys.stderr):
+                stack.enter_context(launch(settings, report))
+        except (LaunchError, profile.ProfileError) as error:
+            fail(error)
+        signal.signal(signal.SIGTERM, _interrupt)
+        yield
+
+
+def fetch(settings: Settings) -> None:
+    from skelter.deployments.launch import LaunchError, download
+
+    seen = {None}
+    for role in ("large", "small", "draft"):
+        try:
+            if (name := getattr(settings, role)) not in seen:
+                seen.add(name)
+                say(f"Fetching {name}")
+                download(name)
+        except LaunchError as error:
+            cure = f"Check {flag(role)}: it takes a folder or a hub id, ORG/MODEL, and a gated model needs HF_TOKEN"
+            fail(f"{str(error).removesuffix('.')}. {cure}.")
+
+
+def _interrupt(number: int, frame: object) -> None:
+    signal.signal(number, signal.SIG_IGN)  # a second Ctrl-C must not cut the clean-up short
+    raise KeyboardInterrupt
