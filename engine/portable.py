@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +14,7 @@ from skelter.engine import definition
 from skelter.engine.backend import Output, Shape
 from skelter.engine.batch import PAGE, Batch, Floats, Ints, slots_of
 from skelter.engine.definition import Rule
-from skelter.engine.sharding import is_plain_linear
+from skelter.engine.prepacking import prepack
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,37 +59,14 @@ def _attend_to(view: _View, layer: Layer) -> Tensor:
     )[0].transpose(0, 1)
 
 
-class _PrepackedLinear(nn.Module):
-    """A linear layer whose weight oneDNN lays out once, instead of in every call."""
-
-    def __init__(self, linear: Any) -> None:
-        super().__init__()
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 16)
-        self.bias = linear.bias
-
-    def forward(self, x: Tensor) -> Tensor:
-        out: Tensor = torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, "none", [], "")
-        return out
-
-
-def _prepack(module: nn.Module) -> None:
-    for name, child in module.named_children():
-        if is_plain_linear(child):
-            setattr(module, name, _PrepackedLinear(child))
-        else:
-            _prepack(child)
-
-
 class PortableBackend:
     def __init__(self, model: PreTrainedModel, pages: int) -> None:
         self.model, self.shape, self._capacity = model, Shape.of(model).local, pages * PAGE
         self.device = model.device
         self._layers: dict[int, Layer] = {}
         definition.adopt(model)
-        on_cpu = all(each.is_cpu for each in model.parameters()) and torch.backends.mkldnn.is_available()
-        bf16 = on_cpu and model.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-        if bf16 or (on_cpu and model.dtype == torch.float32):
-            _prepack(model)
+        if all(each.is_cpu for each in model.parameters()):
+            prepack(model)
 
     @torch.no_grad()
     def forward(self, batch: Batch, state_layers: Sequence[int]) -> Output:

@@ -264,7 +264,7 @@ def test_a_source_is_found_by_code_points_in_an_earlier_turn_and_quoted_on_a_pho
         say(page, text)
         finish(page)
     page.locator(".answer .copied").dispatch_event("click")
-    assert highlighted(page) == ["😀 two", "😀😀 one two "]
+    assert highlighted(page) == ["😀 two", "😀😀 one **two** "]
     expect(page.locator("#source mark")).to_be_in_viewport()
     page.get_by_role("button", name="Compare").last.click()
     finish(page)
@@ -289,7 +289,7 @@ def test_html_stays_text_and_thinking_is_folded_and_not_sent_back(page):
 
 
 def test_markup_comes_out_the_same_however_the_stream_is_cut(page):
-    text = "# Use **this**\nx**2 + y**2, `a`:\n````md\n```py\n  f(**a**)\n```\n````\nDone"
+    text = "## Use **this**\nx**2 + y**2, `a`:\n````md\n```py\n  f(**a**)\n```\n````\nDone"
     replay(page, [chunk(text)], [*map(chunk, text)])
     for _ in range(2):
         say(page, "Show me")
