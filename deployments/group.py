@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from multiprocessing.connection import Client, Connection, Listener
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 from threading import Timer
 from typing import Any
 
@@ -78,9 +78,11 @@ class Group(_Device):
         if not self.ranks:
             yield self._config, []
             return
-        self._folder = TemporaryDirectory(prefix="skelter-")  # NCCL goes on reading the store in it
-        with Listener(str(Path(self._folder.name, "orders"))) as listener:
-            config, links, runs = replace(self._config, meeting=self._folder.name), [], []
+        # NCCL goes on reading the store in this folder, so it stays, among the files of Ray's session.
+        context = ray.get_runtime_context()
+        folder = mkdtemp(prefix="", dir=Path(context.get_temp_dir(), context.get_session_name()))
+        with Listener(str(Path(folder, "orders"))) as listener:
+            config, links, runs = replace(self._config, meeting=folder), [], []
             for index, rank in enumerate(self.ranks, 1):
                 ray.get(rank.__ray_ready__.remote())
                 runs.append(rank.run.remote(replace(config, rank=index), listener.address))

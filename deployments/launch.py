@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import httpx
+import ray
 from huggingface_hub import snapshot_download
 from ray import serve
 from ray.exceptions import RayError
+from ray.serve.context import _get_global_client
 from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
@@ -25,6 +27,7 @@ from skelter.deployments.settings import Settings
 from skelter.engine.config import MODEL_FILES, OTHER_FORMATS
 
 _LAST_BYTES = 0.5  # seconds for the proxy to send the ends of the last answers
+_FREE_MEMORY = "Free some, or try --small none or a smaller model."
 _QUIET = {"log_level": "ERROR", "enable_access_log": False}
 
 Builder = Callable[[Settings], serve.Application]
@@ -76,7 +79,10 @@ def deploy(settings: Settings, report: Callable[[str], None], builder: Builder) 
     serve.run_many([application], wait_for_ingress_deployment_creation=False, wait_for_applications_running=False)
     report("Loading the models; the first start also compiles the kernels")
     loading = {"large": settings.large, "small": settings.small}
+    controller = _controller_process()
     while True:
+        if _controller_process() != controller:  # Ray kills it first when memory is short, and it would retry for ever
+            raise LaunchError(f"Ray ran out of memory while it loaded the models. {_FREE_MEMORY}")
         status = serve.status().applications[NAME]
         for name, deployment in status.deployments.items():
             if deployment.status == "DEPLOY_FAILED":
@@ -91,12 +97,16 @@ def deploy(settings: Settings, report: Callable[[str], None], builder: Builder) 
     _wait_for_route(settings)
 
 
+def _controller_process() -> int:
+    client: Any = _get_global_client()
+    return int(ray.get(client._controller.get_pid.remote()))
+
+
 def _cause(what: str, message: str) -> str:
     if causes := re.findall(r"(?:LoadError|Exposed): (.*)$", message, re.MULTILINE):
         return str(causes[-1])
     if re.search("ActorDiedError|OutOfMemoryError", message):
-        cure = "Free some, or try --small none or a smaller model."
-        return f"The process that was loading {what} was killed, most likely for lack of memory. {cure}"
+        return f"The process that was loading {what} was killed, most likely for lack of memory. {_FREE_MEMORY}"
     return message
 
 

@@ -1,5 +1,6 @@
 """One rank's share of a model's weights, cut by transformers' own plan for tensor parallelism."""
 
+import gc
 import os
 import socket
 from pathlib import Path
@@ -51,6 +52,7 @@ def load_shard(config: EngineConfig, architecture: Any, options: dict[str, Any],
     with patch.object(torch._C, "_get_accelerator", lambda: device), patch.dict(os.environ, LOCAL_RANK="0"):
         model: PreTrainedModel = AutoModelForCausalLM.from_pretrained(config.model, distributed_config=plan, **options)
     _make_plain(model)
+    gc.collect()  # the hooks' cycles would keep the old layers' weights, and merging or packing would double them
     if quantisation:
         from torchao.quantization import quantize_
 
