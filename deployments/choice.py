@@ -44,9 +44,9 @@ class Choice:
                     sent += text
                 if scanner.stopped:
                     break
-        self.tokens = (
-            answer.reasoning_tokens + (await self.fleet.count([sent]))[0] if scanner.stopped else answer.tokens
-        )
+        self.tokens = answer.tokens
+        if scanner.stopped:
+            self.tokens = answer.reasoning_tokens + (await self.fleet.count([sent]))[0]
         calls = self.fleet.records[-1].calls
         reason = "length" if answer.cut_off and not scanner.stopped else "tool_calls" if calls else "stop"
         yield self._piece(scanner.flush(), len(sent), calls, reason)

@@ -38,7 +38,9 @@ class _Int8Linear(nn.Module):
             return out
         out = torch._weight_int8pack_mm(rows.contiguous(), self.linear.weight.qdata, self.scales)
         out = out.view(*x.shape[:-1], len(self.scales))
-        return out if self.linear.bias is None else out.add_(self.linear.bias)
+        if self.linear.bias is not None:
+            out += self.linear.bias
+        return out
 
 
 def prepack(module: nn.Module) -> None:

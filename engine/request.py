@@ -118,9 +118,7 @@ class Delta:
     readings: Readings = field(default_factory=dict)  # after the prompt, if the request has a gate
     lines: tuple[Line, ...] = ()
     tokens: tuple[int, ...] = ()
-    logprobs: tuple[
-        list[Logprob], ...
-    ] = ()  # for each of the answer's among those: its own, then the likeliest tokens'
+    logprobs: tuple[list[Logprob], ...] = ()  # for each that is the answer's: its own, then the likeliest tokens'
     calls: tuple[Call, ...] = ()  # at the end
     marks: tuple[Mark, ...] = ()  # for each character of the text, if the request is live
     reasoning: str = ""
