@@ -32,10 +32,9 @@ class _Int8Linear(nn.Module):
         self.linear, self.scales = linear, linear.weight.scale.flatten().to(linear.weight.dtype)
 
     def forward(self, x: Tensor) -> Tensor:
-        out: Tensor
         if len(rows := x.reshape(-1, x.shape[-1])) > _INT8_ROWS:
-            out = self.linear(x)
-            return out
+            wide: Tensor = self.linear(x)
+            return wide
         out = torch._weight_int8pack_mm(rows.contiguous(), self.linear.weight.qdata, self.scales)
         out = out.view(*x.shape[:-1], len(self.scales))
         if self.linear.bias is not None:
