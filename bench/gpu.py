@@ -90,13 +90,8 @@ def step_costs(engine: Engine, read: float) -> None:
 def answer_rates(engine: Engine, baseline: float) -> None:
     """Prompts included. Random weights say nothing of how many drafts a real model accepts, so lookup verifies one."""
     cases: list[tuple[int, Speculation, float]] = [(1, "off", 0), (1, "off", 0.7), (1, "hidden", 0.7)]
-    for clients, speculation, temperature in [
-        *cases,
-        (8, "off", 0.7),
-        (8, "hidden", 0.7),
-        (64, "off", 0.7),
-        (64, "hidden", 0.7),
-    ]:
+    cases += [(8, "off", 0.7), (8, "hidden", 0.7), (64, "off", 0.7), (64, "hidden", 0.7)]
+    for clients, speculation, temperature in cases:
 
         def answer(count: int = clients, mode: Speculation = speculation, heat: float = temperature) -> None:
             options: dict[str, Any] = {"max_tokens": _ANSWER, "temperature": heat, "top_p": 0.9, "speculation": mode}

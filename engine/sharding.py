@@ -48,7 +48,7 @@ def load_shard(config: EngineConfig, architecture: Any, options: dict[str, Any],
     """Every rank must call this. Each reads only its own part of the files."""
     device = torch.device("cuda", 0) if config.gpus else torch.device("cpu")
     plan = DistributedConfig(tp_size=config.ranks, ep_size=config.ranks if _experts(architecture) else 1)
-    # transformers takes the device from what torch was built for, whether or not there is one.
+    # transformers would take any GPU that it sees, even one that this rank was not given.
     with patch.object(torch._C, "_get_accelerator", lambda: device), patch.dict(os.environ, LOCAL_RANK="0"):
         model: PreTrainedModel = AutoModelForCausalLM.from_pretrained(config.model, distributed_config=plan, **options)
     _make_plain(model)
