@@ -21,9 +21,9 @@ for command in (serve, ask, bench, calibrate):
 
 
 def _show_version(wanted: bool) -> None:
-    from importlib.metadata import version
-
     if wanted:
+        from importlib.metadata import version
+
         typer.echo(f"skelter {version('skelter')}")
         raise typer.Exit
 

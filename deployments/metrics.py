@@ -12,6 +12,7 @@ from skelter.routing.load import Size
 
 _SECONDS = [factor * 10.0**power for power in range(-3, 3) for factor in (1, 2, 5)]
 _STATUS = {
+    "up": ("up", "Whether the model answers"),
     "replicas": ("replicas", "Replicas that answer"),
     "running": ("running_sequences", "Sequences in a batch"),
     "waiting": ("waiting_sequences", "Sequences in a queue"),
@@ -79,7 +80,7 @@ def render(
         for metric in metrics:
             family = families.setdefault(metric.name, Metric(metric.name, metric.documentation, metric.type))
             family.samples += [sample._replace(labels=sample.labels | label) for sample in metric.samples]
-    for key, (name, about) in {"up": ("up", "Whether the model answers"), **_STATUS}.items():
+    for key, (name, about) in _STATUS.items():
         families[name] = gauge = GaugeMetricFamily(f"skelter_{name}", about, labels=["model"])
         for model, status in statuses.items():
             gauge.add_metric([model], {**status, "up": 1}[key] if status else 0)

@@ -154,10 +154,10 @@ class Pool:
         member.recovery = None
         self._take_stock()
 
-    def _enrol(self) -> None:
+    def _enrol(self, names: list[str]) -> None:
         like = next((member.load for member in self._members.values()), self._unheard)
         idle = replace(like, streams=0, queue=(), backlog=0)
-        self._members = {n: self._members.get(n) or _Member(replace(idle, replica=n)) for n in self._roster.names}
+        self._members = {n: self._members.get(n) or _Member(replace(idle, replica=n)) for n in names}
         self._take_stock()
 
     def _take_stock(self) -> None:

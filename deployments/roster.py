@@ -14,11 +14,10 @@ _PATIENCE = 1.0  # seconds for the first announcement
 
 
 class Roster:
-    def __init__(self, handle: DeploymentHandle[Any], on_change: Callable[[], None]) -> None:
+    def __init__(self, handle: DeploymentHandle[Any], on_change: Callable[[list[str]], None]) -> None:
         self._deployment, self._on_change = handle.deployment_id, on_change
         self._subscription: LongPollClient | None = None
         self._announced = asyncio.Event()
-        self.names: list[str] = []
 
     @property
     def known(self) -> bool:
@@ -35,6 +34,5 @@ class Roster:
                 await asyncio.wait_for(self._announced.wait(), _PATIENCE)
 
     def _hear(self, targets: DeploymentTargetInfo) -> None:
-        self.names = [each.replica_id.unique_id for each in targets.running_replicas]
         self._announced.set()
-        self._on_change()
+        self._on_change([each.replica_id.unique_id for each in targets.running_replicas])

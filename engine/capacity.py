@@ -32,23 +32,30 @@ def bytes_a_token(models: Sequence[PreTrainedModel]) -> Counter[torch.device]:
 def count_pages(config: EngineConfig, models: Sequence[PreTrainedModel]) -> int:
     """A draft model gets as many as the model that it drafts for, which comes first."""
     sizes = bytes_a_token(models)
-    if config.gpus:
-        torch.cuda.empty_cache()
-        most = usual = min(_gpu_room(device, min(1.0, config.gpus)) / size for device, size in sizes.items())
+    asked = config.kv_gib * GIB / config.ranks if config.kv_gib else None
+    if not config.gpus:
+        tokens = _cpu_budget(config, models, asked) / sizes.total()
+    elif asked:
+        tokens = asked / sizes.total()
     else:
-        memory = config.memory or psutil.virtual_memory().total
-        left = memory - sum(model.get_memory_footprint() for model in models)
-        budget = min(_CPU_MOST, memory / 6, max(left / 16, (left - _CPU_OTHERS) / 3))
-        most, usual = left / sizes.total(), budget / config.ranks / sizes.total()
-    tokens = config.kv_gib * GIB / config.ranks / sizes.total() if config.kv_gib else usual
-    # Pages are touched only as they fill, so on a CPU too large a cache would be found out by a kill, under load.
-    if config.kv_gib and not config.gpus and tokens > most:
-        room = f"{most * sizes.total() / GIB:.1f} GiB of memory"
-        raise RuntimeError(f"kv_gib is {config.kv_gib:g}, but its weights leave {room}; lower it")
+        torch.cuda.empty_cache()
+        tokens = min(_gpu_room(device, min(1.0, config.gpus)) / size for device, size in sizes.items())
     if tokens < 2 * PAGE:
         cure = "raise kv_gib" if config.kv_gib else "choose a smaller model"
         raise RuntimeError(f"{max(0, tokens) * sizes.total() / GIB:.3g} GiB is too little for its KV cache; {cure}")
     return min(int(tokens // PAGE), MAX_RUNNING * pages_for(Shape.of(models[0]).context))
+
+
+def _cpu_budget(config: EngineConfig, models: Sequence[PreTrainedModel], asked: float | None) -> float:
+    """In bytes, for one rank."""
+    memory = config.memory or psutil.virtual_memory().total
+    left = memory - sum(model.get_memory_footprint() for model in models)
+    # Pages are touched only as they fill, so too large a cache would be found out by a kill, under load.
+    if asked and asked > left:
+        raise RuntimeError(
+            f"kv_gib is {config.kv_gib:g}, but its weights leave {left / GIB:.1f} GiB of memory; lower it"
+        )
+    return asked or min(_CPU_MOST, memory / 6, max(left / 16, (left - _CPU_OTHERS) / 3)) / config.ranks
 
 
 def _gpu_room(device: torch.device, share: float) -> float:

@@ -105,7 +105,7 @@ def _stepper(weights: PreTrainedModel, pages: int, config: EngineConfig, state_l
 
         return CudaStepper(weights, pages, state_layer)
     backend: Backend
-    if weights.dtype == torch.bfloat16 and fusable(config, weights.config):
+    if fusable(config, weights.config, weights.dtype):
         backend = FusedBackend(weights, pages, threads, quantise=config.weights == "int8")
     else:
         backend = PortableBackend(weights, pages)

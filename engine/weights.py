@@ -28,7 +28,7 @@ def load_weights(config: EngineConfig) -> PreTrainedModel:
         _check_memory(outline.get_memory_footprint() // config.ranks, config)
 
     options: dict[str, Any] = {"dtype": dtype, "trust_remote_code": False}
-    int8 = config.weights == "int8" and not (dtype == torch.bfloat16 and fusable(config, architecture))
+    int8 = config.weights == "int8" and not fusable(config, architecture, dtype)
     if config.ranks > 1:
         return sharding.load_shard(config, architecture, options, _int8() if int8 else None)
     if int8:
@@ -41,8 +41,9 @@ def load_weights(config: EngineConfig) -> PreTrainedModel:
     return model
 
 
-def fusable(config: EngineConfig, architecture: Any) -> bool:
-    return config.kernels != "torch" and not config.gpus and config.ranks == 1 and fused.supports(architecture)
+def fusable(config: EngineConfig, architecture: Any, dtype: torch.dtype) -> bool:
+    whole_on_cpu = not config.gpus and config.ranks == 1
+    return config.kernels != "torch" and whole_on_cpu and dtype == torch.bfloat16 and fused.supports(architecture)
 
 
 def _outline(config: Any, dtype: torch.dtype) -> PreTrainedModel:
@@ -77,7 +78,7 @@ def _dtype(config: EngineConfig, architecture: Any) -> torch.dtype:
     # Without instructions for it, torch's bf16 matrix product is several times slower than a float32 one.
     capabilities = torch.cpu.get_capabilities()
     native = capabilities.get("avx512_bf16") or capabilities.get("bf16")
-    return torch.bfloat16 if native or fusable(config, architecture) else torch.float32
+    return torch.bfloat16 if native or fusable(config, architecture, torch.bfloat16) else torch.float32
 
 
 def _int8() -> Any:
