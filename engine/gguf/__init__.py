@@ -1,0 +1,1 @@
+"""Reads GGUF files into transformers' terms: a config, a tokenizer and named tensors."""
