@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from huggingface_hub import constants, hf_hub_download, model_info
+from huggingface_hub import HfApi, constants, hf_hub_download
 from huggingface_hub.errors import RepositoryNotFoundError
 from huggingface_hub.file_download import repo_folder_name
 
@@ -18,7 +18,7 @@ _LISTING_SECONDS = 10
 
 def download(repo: str, tag: str) -> list[Path]:
     try:
-        listing = model_info(repo, timeout=_LISTING_SECONDS).siblings or []
+        listing = HfApi().model_info(repo, timeout=_LISTING_SECONDS).siblings or []
         return [Path(hf_hub_download(repo, part)) for part in choose([each.rfilename for each in listing], tag)]
     except GgufError:
         raise

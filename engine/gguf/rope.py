@@ -39,6 +39,8 @@ def _by_keys(file: GgufFile, context: int) -> dict[str, Any] | None:
         raise GgufError(f"its RoPE scaling, {kind}, is unknown or lacks its factors")
     if kind in ("none", "longrope") or factor in (0, 1):
         return None
+    if not factor > 0:
+        raise GgufError(f"its RoPE scaling factor is {factor}")
     scaling: dict[str, Any] = {"rope_type": kind, "factor": factor}
     if kind == "yarn":
         scaling["original_max_position_embeddings"] = file.get(f"{_SCALING}original_context_length", int, context)

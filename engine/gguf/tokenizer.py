@@ -47,8 +47,8 @@ def _ids(vocabulary: Vocabulary) -> dict[str, int]:
     while count and vocabulary.types[count - 1] == TokenType.UNUSED:
         count -= 1
     ids = {text or f"[EMPTY_{token}]": token for token, text in enumerate(vocabulary.tokens[:count])}
-    if len(ids) < count:
-        raise GgufError("its vocabulary has a token twice")
+    if not ids or len(ids) < count:
+        raise GgufError("its vocabulary is empty, or has a token twice")
     return ids
 
 
@@ -69,11 +69,8 @@ def _byte_level(file: GgufFile, ids: dict[str, int]) -> Tokenizer:
 
 
 def _sentencepiece(file: GgufFile, vocabulary: Vocabulary, ids: dict[str, int]) -> Tokenizer:
-    scores = file.get("tokenizer.ggml.scores", list)
-    if len(scores) < len(ids) or any(isinstance(score, str) for score in scores[:1]):
-        raise GgufError("it does not have a score for each token")
     unknown = vocabulary.tokens[vocabulary.unknown or 0]
-    backend = Tokenizer(BPE(ids, _merges(ids, scores), unk_token=unknown, byte_fallback=True))
+    backend = Tokenizer(BPE(ids, _merges(ids, _scores(file, ids)), unk_token=unknown, byte_fallback=True))
     encoding: list[Any] = [normalizers.Replace(" ", _SPACE)]
     decoding: list[Any] = [decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
     if file.get("tokenizer.ggml.add_space_prefix", bool, True):
@@ -86,17 +83,28 @@ def _sentencepiece(file: GgufFile, vocabulary: Vocabulary, ids: dict[str, int]) 
 def _merges(ids: dict[str, int], scores: list[float]) -> list[tuple[str, str]]:
     """SentencePiece joins the neighbours that make the best-scored token, so every way to cut a token is a merge.
 
-    Of equals it joins the leftmost pair, which ranks cannot say. But equals meet in runs of one character, where the
-    leftmost pair is the one whose left side has grown the longest.
+    Of equals it joins the leftmost pair, which ranks cannot say. But equals are runs of one character, where the
+    leftmost pair is the one that has grown the longest.
     """
-    ranked = [
-        (-scores[token], -cut, token, text[:cut], text[cut:])
-        for text, token in ids.items()
-        for cut in range(1, len(text))
-        if text[cut:] in ids and text[:cut] in ids
+    ranked = sorted(ids, key=len, reverse=True)
+    ranked.sort(key=lambda text: scores[ids[text]], reverse=True)
+    return [
+        (left, right)
+        for text in ranked
+        for cut in range(len(text) - 1, 0, -1)
+        if (left := text[:cut]) in ids and (right := text[cut:]) in ids
     ]
-    ranked.sort()
-    return [merge[-2:] for merge in ranked]
+
+
+def _scores(file: GgufFile, ids: dict[str, int]) -> list[float]:
+    scores = file.get("tokenizer.ggml.scores", list)
+    if len(scores) < len(ids) or any(isinstance(score, str) for score in scores[:1]):
+        raise GgufError("it does not have a score for each token")
+    if len({*scores}) > 1:
+        return scores
+    # A converter that lacked the SentencePiece model wrote one score for all. Such a model numbers its tokens best
+    # first, except that runs of spaces are joined last.
+    return [-token if text.strip(_SPACE) else -len(ids) for text, token in ids.items()]
 
 
 def _added_tokens(file: GgufFile, vocabulary: Vocabulary) -> list[AddedToken]:

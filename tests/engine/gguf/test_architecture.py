@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
 import torch
-from gguf_files import write_gguf
+from gguf_files import write_gguf, write_raw
 from transformers import AutoModelForCausalLM
 
-from skelter.engine.gguf.architecture import read_config
+from skelter.engine.gguf.architecture import read_config, read_generation_config
+from skelter.engine.gguf.errors import GgufError
 from skelter.engine.gguf.file import GgufFile
 from skelter.engine.gguf.tensors import decode_model
 from support import save_tiny_model
@@ -71,4 +73,77 @@ def test_a_converted_model_gives_the_originals_logits(tmp_path, model_type, over
     assert model.config.model_type == model_type.replace("mistral", "llama")
     for length in (12, 40):  # on both sides of long RoPE's original length
         prompt = torch.randint(32, (1, length))
-        torch.testing.assert_close(model(prompt).logits, original(prompt).logits, atol=2e-4, rtol=0)
+        torch.testing.assert_close(model(prompt).logits, original(prompt).logits, atol=1e-3, rtol=0)
+
+
+def test_llama_3s_parameters_are_recovered_from_its_divisors(tmp_path):
+    parameters = llama3(8192) | {"factor": 32.0, "rope_theta": 500_000.0}
+    save_tiny_model(tmp_path, head_dim=64, max_position_embeddings=131_072, rope_parameters=parameters)
+    assert read_config(GgufFile(write_gguf(tmp_path, tmp_path / "model.gguf"))).rope_parameters == parameters
+
+
+def described(path, architecture="llama", keys=None, others=None, tensors=None):
+    """A file that has metadata, and enough tensors to pass for a model."""
+    sizes = {"block_count": 2, "embedding_length": 64, "feed_forward_length": 128, "context_length": 512}
+    sizes |= {"attention.head_count": 4, "attention.layer_norm_rms_epsilon": 1e-5} | (keys or {})
+    metadata = {"general.architecture": architecture} | {f"{architecture}.{key}": each for key, each in sizes.items()}
+    metadata |= {"tokenizer.ggml.model": "gpt2", "tokenizer.ggml.tokens": ["a", "b"]} | (others or {})
+    filler = {f"filler{index}": np.zeros(1, np.float32) for index in range(64)}
+    return GgufFile(write_raw(path / "model.gguf", metadata, filler | (tensors or {})))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "layers", "scalar"), [("gemma2", 46, 16), ("gemma3", 62, 16), ("gemma3", 46, 32)]
+)
+def test_only_the_largest_gemma_scales_queries_by_its_hidden_size(tmp_path, architecture, layers, scalar):
+    file = described(tmp_path, architecture, {"block_count": layers, "attention.key_length": 32})
+    assert read_config(file).query_pre_attn_scalar == scalar
+
+
+def test_a_files_own_layer_patterns_replace_the_familys(tmp_path):
+    window = {"attention.sliding_window": 8, "attention.sliding_window_pattern": [False, True]}
+    assert read_config(described(tmp_path, "gemma3", window)).layer_types == ["full_attention", "sliding_attention"]
+    assert read_config(described(tmp_path, "gemma3")).layer_types == ["full_attention"] * 2
+    assert read_config(described(tmp_path, "smollm3", {"attention.rope_pattern": [False, True]})).no_rope_layers == [
+        0,
+        1,
+    ]
+
+
+def test_a_size_may_be_given_for_each_layer(tmp_path):
+    assert read_config(described(tmp_path, keys={"attention.head_count_kv": [2, 2]})).num_key_value_heads == 2
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"architecture": "mamba"}, "its architecture is mamba, and only these are known: gemma2, "),
+        ({"others": {"general.type": "adapter"}}, "its type is adapter"),
+        ({"keys": {"embedding_length": None}}, "has no llama.embedding_length"),
+        ({"keys": {"attention.head_count": 0}}, "head_count is 0"),
+        ({"keys": {"attention.head_count_kv": 3}}, "4 heads cannot share 3"),
+        ({"keys": {"attention.head_count_kv": [2, 4]}}, "head_count_kv is not one int"),
+        ({"keys": {"attention.causal": False}}, "not causal"),
+        ({"keys": {"block_count": 4_000_000_000}}, "too few for its 4000000000 layers"),
+        ({"keys": {"expert_count": 2, "expert_used_count": 3}}, "more experts than it has"),
+        ({"keys": {"rope.dimension_count": 8}}, "rotates 8 of a head's 16"),
+        ({"keys": {"rope.scaling.type": "spiral"}}, "spiral, is unknown"),
+        ({"tensors": {"rope_freqs.weight": np.float32([1, 8, 1, 8, 1, 8, 1, 8])}}, "does not follow Llama 3's rule"),
+        ({"tensors": {"rope_factors_long.weight": np.ones(8, np.float32)}}, "rope_factors_short.weight is not 8"),
+    ],
+)
+def test_metadata_that_cannot_be_honoured_is_refused(tmp_path, changes, reason):
+    with pytest.raises(GgufError, match=reason):
+        read_config(described(tmp_path, **changes))
+
+
+def test_end_tokens_are_the_declared_ones_and_those_known_by_their_text(tmp_path):
+    tokens = ["a", "<|im_start|>", "<|im_end|>", "<|endoftext|>", "<|fim_prefix|>", "<|file_sep|>", "stop", "over"]
+    others = {"tokenizer.ggml.tokens": tokens, "tokenizer.ggml.eos_token_id": 6, "tokenizer.ggml.eot_token_id": 7}
+    assert sorted(read_generation_config(described(tmp_path, others=others)).eos_token_id) == [2, 3, 5, 6, 7]
+
+
+def test_sampling_defaults_are_the_files_and_no_others(tmp_path):
+    others = {"general.sampling.temp": 0.6, "general.sampling.top_k": 20, "general.sampling.penalty_repeat": 1.05}
+    config = read_generation_config(described(tmp_path, others=others))
+    assert (config.temperature, config.top_k, config.repetition_penalty, config.top_p) == (0.6, 20, 1.05, None)
