@@ -18,6 +18,7 @@ from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedModel, Pre
 from skelter.bench.support.timing import seconds
 from skelter.core.types import Request, SamplingParams, Speculation
 from skelter.engine.batch import ScheduledChunk, pages_for
+from skelter.engine.checkpoint import Checkpoint
 from skelter.engine.config import EngineConfig, Kernels
 from skelter.engine.engine import Engine
 from skelter.engine.loading.loader import assemble
@@ -109,7 +110,7 @@ def answer_rates(engine: Engine, baseline: float) -> None:
 def random_engine(model: PreTrainedModel, kernels: Kernels) -> Engine:
     words = Tokenizer(models.WordLevel({f"w{index}": index for index in range(LLAMA_8B["vocab_size"])}, "w0"))
     config, started = EngineConfig("random", gpus=1, kernels=kernels), time.perf_counter()
-    engine = assemble(config, PreTrainedTokenizerFast(tokenizer_object=words), model, None)
+    engine = assemble(config, PreTrainedTokenizerFast(tokenizer_object=words), Checkpoint(model), None)
     typer.echo(f"ready in {time.perf_counter() - started:.0f} s")
     return engine
 

@@ -21,15 +21,15 @@ _KEPT_WHEN_IDLE = 1 / 6  # of the cache's pages
 
 class ModelRunner:
     def __init__(
-        self, backend: Backend, dims: ModelDims, pages: int, kv_values: int, profile: Profile | None = None
+        self, backend: Backend, dims: ModelDims, pages: int, kv_share: float, profile: Profile | None = None
     ) -> None:
-        """`kv_values` is how many numbers the cache holds for a token."""
+        """`kv_share` is the size of one token's keys and values, over the size of the weights."""
         self.backend, self.dims = backend, dims
         probes = profile.probes if profile else {}
         self._probes = {name: (np.array(probe.weights), probe.bias) for name, probe in probes.items()}
         self.max_length = min(dims.context, pages * PAGE)
         self.cache = KVCache(pages, backend.copy)
-        self.cost = self._measure_cost(kv_values)
+        self.cost = self._measure_cost(kv_share)
 
     def forward(self, chunks: Sequence[ScheduledChunk]) -> list[list[Logits]]:
         """Each chunk's rows of logits."""
@@ -65,7 +65,7 @@ class ModelRunner:
         for page in self.cache.trim(int(self.cache.capacity * _KEPT_WHEN_IDLE)):
             self.backend.release(page)
 
-    def _measure_cost(self, kv_values: int) -> StepCost:
+    def _measure_cost(self, kv_share: float) -> StepCost:
         """Time steps of several sizes, in rounds, so that one busy moment spoils no size's best time."""
         sizes = [size for size in self.backend.timed_batch_sizes if size <= self.max_length]
         best = dict.fromkeys(sizes, inf)
@@ -75,4 +75,4 @@ class ModelRunner:
             self.backend.step(batch)
             best[size] = min(best[size], time.perf_counter() - started)
         self.backend.attention(0, np.array([0]), 1, np.array([[0, 0]]))  # so that no request waits for its compilation
-        return StepCost.fit(sizes, list(best.values()), kv_values / self.dims.parameters)
+        return StepCost.fit(sizes, list(best.values()), kv_share)

@@ -13,7 +13,7 @@ class Setup:
     slow_because: tuple[str, ...] = ()  # a sentence for each of those that is not the fastest
 
     def __str__(self) -> str:
-        weights = " with int8 weights" if self.weights == "int8" else ""
+        weights = "" if self.weights == "full" else f" with {self.weights} weights"
         return " ".join(
             [f"{self.kernels} kernels, {self.dtype}{weights}, drafts by {self.drafter}.", *self.slow_because]
         )

@@ -93,7 +93,7 @@ class Profile(_Strict):
         return cls(model=model, layers=layers, heads_per_layer=heads, state_layer=layers // 3, induction_heads=spread)
 
     def check(self, model: str, layers: int, heads: int, hidden: int) -> None:
-        if (short_name(self.model), self.layers, self.heads_per_layer) != (short_name(model), layers, heads):
+        if not same_model(self.model, model) or (self.layers, self.heads_per_layer) != (layers, heads):
             raise ProfileError(
                 f"The profile is for {self.model} ({self.layers} layers of {self.heads_per_layer} heads), not for "
                 f"{model} ({layers} layers of {heads} heads). Run `skelter calibrate` for this model."
@@ -105,6 +105,15 @@ class Profile(_Strict):
 def short_name(model: str) -> str:
     """The same for a hub id and for a folder that holds a copy."""
     return Path(model).name
+
+
+def same_model(one: str, other: str) -> bool:
+    """A GGUF file's metadata does not keep the case of a name."""
+    return short_name(one).lower() == short_name(other).lower()
+
+
+def fit_for[Fit](fits: dict[str, Fit], model: str) -> Fit | None:
+    return next((fit for name, fit in fits.items() if same_model(name, model)), None)
 
 
 def user_path(model: str) -> Path:
@@ -138,4 +147,5 @@ def find(model: str, path: Path | None = None) -> Profile | None:
     if path:
         return read(path)
     own = user_path(model)
-    return next((read(each) for each in (own, Path(__file__).parent / "profiles" / own.name) if each.exists()), None)
+    paths = [own, *sorted(own.parent.glob("*.json")), *Path(__file__).with_name("profiles").glob("*.json")]
+    return next((read(each) for each in paths if same_model(each.stem, model) and each.exists()), None)

@@ -55,6 +55,12 @@ def _context(config: Any) -> int:
     return int(min([config.max_position_embeddings, *original]))
 
 
+def sliding_window(config: Any, layer: int) -> int | None:
+    kinds = getattr(config, "layer_types", None)
+    slides = kinds[layer] == "sliding_attention" if kinds else hasattr(type(config), "sliding_window")
+    return config.sliding_window if slides else None
+
+
 class Output(NamedTuple):
     logits: Floats  # [output rows, vocabulary]
     states: Floats  # [state layers, rows, hidden]

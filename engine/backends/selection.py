@@ -5,15 +5,20 @@ from importlib.util import find_spec
 from typing import Any, Literal, NamedTuple
 
 import torch
+from gguf import GGMLQuantizationType
 from torch import Tensor
 from transformers import PreTrainedModel
 
 from skelter.engine.backends.base import Backend, ModelDims
 from skelter.engine.backends.cpu import backend as cpu
+from skelter.engine.backends.cpu.families import obstacle
+from skelter.engine.backends.cpu.products.compiled import FORMATS
 from skelter.engine.backends.cuda.fusing import merge_projections
 from skelter.engine.backends.cuda.plan import TILE
 from skelter.engine.backends.hf.backend import HfBackend
+from skelter.engine.backends.hf.definition import kv_of_one_token
 from skelter.engine.batch import MAX_BATCH_TOKENS
+from skelter.engine.checkpoint import Checkpoint
 from skelter.engine.config import EngineConfig, cores
 
 
@@ -26,23 +31,25 @@ def select(config: EngineConfig, weights: PreTrainedModel, token_kv: Sequence[Te
     """`token_kv` is one token's keys and values, if they are known yet."""
     fastest: Literal["fused", "triton"]
     if config.gpus:
-        fastest, obstacle = "triton", _why_not_cuda(config, weights, token_kv)
+        fastest, why_not = "triton", _why_not_cuda(config, weights, token_kv)
     else:
-        fastest, obstacle = "fused", _why_not_cpu(config, weights.config, weights.dtype)
-    return Selection("torch", f"The faster {fastest} kernels are off: {obstacle}.") if obstacle else Selection(fastest)
+        fastest, why_not = "fused", _why_not_cpu(config, weights.config, weights.dtype)
+    return Selection("torch", f"The faster {fastest} kernels are off: {why_not}.") if why_not else Selection(fastest)
 
 
-def prepare_weights(config: EngineConfig, weights: PreTrainedModel) -> None:
-    """Call this before the KV cache is sized, as merging projections can leave holes in a GPU's memory."""
-    if select(config, weights).kernels == "triton":
+def prepare_weights(config: EngineConfig, weights: PreTrainedModel) -> list[Tensor]:
+    """Returns one token's keys and values, by which the KV cache is sized. Merging can leave holes in GPU memory."""
+    kernels = select(config, weights).kernels
+    if kernels == "triton":
         merge_projections(weights)
+    return cpu.kv_of_one_token(ModelDims.of(weights)) if kernels == "fused" else kv_of_one_token(weights)
 
 
 def create_backend(
-    config: EngineConfig, weights: PreTrainedModel, token_kv: Sequence[Tensor], pages: int, state_layer: int | None
+    config: EngineConfig, checkpoint: Checkpoint, token_kv: Sequence[Tensor], pages: int, state_layer: int | None
 ) -> Backend:
     """The backend takes the weights over."""
-    threads = config.threads or cores()
+    threads, weights = config.threads or cores(), checkpoint.model
     torch.set_num_threads(threads)
     match select(config, weights, token_kv).kernels:
         case "triton":
@@ -50,9 +57,14 @@ def create_backend(
 
             return CudaBackend(weights, pages, state_layer)
         case "fused":
-            return cpu.CpuBackend(weights, pages, threads, state_layer, quantise=config.weights == "int8")
+            rounding = GGMLQuantizationType.Q8_0 if config.weights == "int8" else None
+            return cpu.CpuBackend(checkpoint, pages, threads, state_layer, rounding)
         case "torch":
             return HfBackend(weights, pages, state_layer)
+
+
+def has_cpu_kernel(kind: GGMLQuantizationType) -> bool:
+    return kind in FORMATS
 
 
 def runs_on_cpu_kernels(config: EngineConfig, architecture: Any, dtype: torch.dtype) -> bool:
@@ -65,7 +77,7 @@ def _why_not_cpu(config: EngineConfig, architecture: Any, dtype: torch.dtype) ->
         return "kernels is set to torch"
     if config.gpus or config.ranks > 1:
         return "they run a whole model on a CPU"
-    return cpu.obstacle(architecture) or (None if dtype == torch.bfloat16 else "they need dtype to be bfloat16")
+    return obstacle(architecture) or (None if dtype == torch.bfloat16 else "they need dtype to be bfloat16")
 
 
 def _why_not_cuda(config: EngineConfig, weights: PreTrainedModel, token_kv: Sequence[Tensor]) -> str | None:

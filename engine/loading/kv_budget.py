@@ -7,10 +7,10 @@ from itertools import chain
 import psutil
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel
 
 from skelter.engine.backends.base import ModelDims
 from skelter.engine.batch import PAGE, pages_for
+from skelter.engine.checkpoint import Checkpoint
 from skelter.engine.config import GIB, EngineConfig
 from skelter.engine.scheduler import MAX_RUNNING
 
@@ -27,9 +27,9 @@ def bytes_per_token(dims: ModelDims, token_kvs: Sequence[Sequence[Tensor]]) -> C
     return sizes
 
 
-def count_pages(config: EngineConfig, models: Sequence[PreTrainedModel], token_kvs: Sequence[Sequence[Tensor]]) -> int:
+def count_pages(config: EngineConfig, models: Sequence[Checkpoint], token_kvs: Sequence[Sequence[Tensor]]) -> int:
     """The first model is the main one. Its draft model, if it has one, gets the same number of pages."""
-    sizes = bytes_per_token(ModelDims.of(models[0]), token_kvs)
+    sizes = bytes_per_token(ModelDims.of(models[0].model), token_kvs)
     asked = config.kv_gib * GIB / config.ranks if config.kv_gib else None
     if not config.gpus:
         tokens = _cpu_budget(config, models, asked) / sizes.total()
@@ -41,13 +41,13 @@ def count_pages(config: EngineConfig, models: Sequence[PreTrainedModel], token_k
     if tokens < 2 * PAGE:
         cure = "raise kv_gib" if config.kv_gib else "choose a smaller model"
         raise RuntimeError(f"{max(0, tokens) * sizes.total() / GIB:.3g} GiB is too little for its KV cache; {cure}")
-    return min(int(tokens // PAGE), MAX_RUNNING * pages_for(ModelDims.of(models[0]).context))
+    return min(int(tokens // PAGE), MAX_RUNNING * pages_for(ModelDims.of(models[0].model).context))
 
 
-def _cpu_budget(config: EngineConfig, models: Sequence[PreTrainedModel], asked: float | None) -> float:
+def _cpu_budget(config: EngineConfig, models: Sequence[Checkpoint], asked: float | None) -> float:
     """In bytes, for one rank."""
     memory = config.memory or psutil.virtual_memory().total
-    left = memory - sum(model.get_memory_footprint() for model in models)
+    left = memory - sum(model.memory for model in models)
     # Pages are touched only as they fill, so too large a cache would otherwise show only as a kill under load.
     if asked and asked > left:
         raise RuntimeError(

@@ -1,1 +1,1 @@
-"""A Llama forward pass as one compiled call, for x86 CPUs with AVX2 or AVX-512."""
+"""A forward pass as one compiled call, for x86 CPUs with AVX2 or AVX-512."""

@@ -19,6 +19,11 @@ def to_bf16(value: Any) -> Any:
 
 
 @kernel
+def from_bf16(bits: Any) -> Any:
+    return float_of(np.int64(bits) << 16)
+
+
+@kernel
 def exp(x: Any) -> Any:
     """e**x to float32 precision; exactly 0 below -87, so that a masked score has no weight at all."""
     clamped = -larger(-larger(x, f32(-87)), f32(-87))
@@ -28,3 +33,9 @@ def exp(x: Any) -> Any:
     series = f32(1 / 24) + r * (f32(1 / 120) + r * f32(1 / 720))
     series = f32(1) + r * (f32(1) + r * (f32(1 / 2) + r * (f32(1 / 6) + r * series)))
     return series * float_of(np.int64(bits_of(shifted) + 127) << 23) if x > f32(-87) else f32(0)
+
+
+@kernel
+def soft_cap(x: Any, cap: Any) -> Any:
+    """cap * tanh(x / cap)"""
+    return cap - f32(2) * cap / (exp(x * (f32(2) / cap)) + f32(1))

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, PreTrainedModel
 
+from skelter.engine.backends.base import sliding_window
+
 _ATTENTION = "skelter"
 _UNIMPLEMENTED = ("s_aux", "position_bias")
 
@@ -59,12 +61,7 @@ def _attention(
 
 def _window(config: Any, layer: int, options: dict[str, Any]) -> int | None:
     """Some definitions put their window only in the mask, which is not made for our attention."""
-    if "sliding_window" in options:
-        given: int | None = options["sliding_window"]
-        return given
-    kinds = getattr(config, "layer_types", None)
-    slides = kinds[layer] == "sliding_attention" if kinds else hasattr(type(config), "sliding_window")
-    return config.sliding_window if slides else None
+    return options["sliding_window"] if "sliding_window" in options else sliding_window(config, layer)
 
 
 AttentionInterface.register(_ATTENTION, _attention)

@@ -7,12 +7,14 @@ import sys
 import numpy as np
 import pytest
 import torch
+from gguf import GGMLQuantizationType
 from transformers import AutoModelForCausalLM
 
 from skelter.engine.backends.cpu.backend import CpuBackend
-from skelter.engine.backends.cpu.tile import CPU_SUPPORTED
+from skelter.engine.backends.cpu.products.isa import CPU_SUPPORTED
 from skelter.engine.backends.hf.backend import HfBackend
 from skelter.engine.batch import ScheduledChunk, pack
+from skelter.engine.checkpoint import Checkpoint
 from support import save_tiny_model
 
 needs_x86 = pytest.mark.skipif(not CPU_SUPPORTED, reason="the fused kernels need AVX2")
@@ -44,7 +46,7 @@ def reference(folder, tokens):
 def backend(request, folder):
     """With the error that it is allowed."""
     if request.param == "fused":
-        return CpuBackend(load(folder), pages=8, threads=3), 0.08
+        return CpuBackend(Checkpoint.with_tensors(load(folder)), pages=8, threads=3), 0.08
     return HfBackend(load(folder).float(), pages=8), 1e-4
 
 
@@ -80,7 +82,10 @@ def test_copied_slots_stand_in_for_computed_ones(backend):
 
 @needs_x86
 def test_fused_logits_are_the_same_to_the_bit_whatever_the_width_threads_or_branch(folder):
-    one, many = CpuBackend(load(folder), 8, threads=1), CpuBackend(load(folder), 8, threads=4)
+    one, many = (
+        CpuBackend(Checkpoint.with_tensors(load(folder)), 8, threads=1),
+        CpuBackend(Checkpoint.with_tensors(load(folder)), 8, threads=4),
+    )
     stepwise = [
         one.forward(pack([ScheduledChunk([token], at, PAGES, 1)]), []).logits[0] for at, token in enumerate(TOKENS)
     ]
@@ -94,9 +99,9 @@ def test_fused_logits_are_the_same_to_the_bit_whatever_the_width_threads_or_bran
 
 @needs_x86
 def test_int8_weights_stay_close(folder):
-    logits, _ = CpuBackend(load(folder), 8, threads=2, quantise=True).forward(
-        pack([ScheduledChunk(TOKENS, 0, PAGES, 150)]), []
-    )
+    logits, _ = CpuBackend(
+        Checkpoint.with_tensors(load(folder)), 8, threads=2, rounding=GGMLQuantizationType.Q8_0
+    ).forward(pack([ScheduledChunk(TOKENS, 0, PAGES, 150)]), [])
     expected = reference(folder, TOKENS).logits[0].numpy()
     assert np.abs(logits - expected).mean() < 0.05 * expected.std()
 

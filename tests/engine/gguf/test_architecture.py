@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 import torch
-from gguf_files import write_gguf, write_raw
 from transformers import AutoModelForCausalLM
 
+from gguf_files import write_gguf, write_raw
 from skelter.engine.gguf.architecture import read_config, read_generation_config
 from skelter.engine.gguf.errors import GgufError
 from skelter.engine.gguf.file import GgufFile

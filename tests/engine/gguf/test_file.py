@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gguf_files import write_raw
 
+from gguf_files import write_raw
 from skelter.engine.gguf.errors import GgufError
 from skelter.engine.gguf.file import GgufFile
 

@@ -3,9 +3,9 @@ import pytest
 import torch
 from gguf import GGMLQuantizationType as Type
 from gguf import dequantize
-from gguf_files import random_blocks, write_gguf
 from transformers import AutoModelForCausalLM
 
+from gguf_files import random_blocks, write_gguf
 from skelter.engine.gguf import tensors as tensors_module
 from skelter.engine.gguf.architecture import read_config
 from skelter.engine.gguf.errors import GgufError

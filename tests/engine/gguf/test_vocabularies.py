@@ -3,10 +3,10 @@ from itertools import pairwise
 
 import pytest
 from gguf import TokenType
-from gguf_files import vocabulary_keys, write_raw
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import AutoTokenizer
 
+from gguf_files import vocabulary_keys, write_raw
 from skelter.engine.gguf.errors import GgufError
 from skelter.engine.gguf.file import GgufFile
 from skelter.engine.gguf.tokenizer import read_tokenizer

@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, TorchAoConfig
 
 from skelter.engine.backends.base import ModelDims
 from skelter.engine.backends.hf.definition import kv_of_one_token
+from skelter.engine.checkpoint import Checkpoint
 from skelter.engine.config import EngineConfig
 from skelter.engine.loading.kv_budget import bytes_per_token
 from skelter.engine.loading.loader import LoadError, assemble, load_engine
@@ -68,10 +69,10 @@ def test_latent_attention_matches_transformers_and_its_cache_stays_within_the_bu
 @pytest.mark.parametrize(
     ("options", "kernels", "causes"),
     [
-        ({"model_type": "qwen2"}, "torch", ["of the type qwen2"]),
+        ({"model_type": "olmo2"}, "torch", ["of the type olmo2"]),
         ({"head_dim": 64, "dtype": "float32"}, "torch", ["need dtype to be bfloat16", "dtype is set so"]),
         ({"head_dim": 64, "kernels": "torch"}, "torch", ["kernels is set to torch"]),
-        ({}, "torch", ["not multiples of 64"]),
+        ({"hidden_act": "relu"}, "torch", ["the activation relu"]),
         ({"head_dim": 64, "draft": SMALL}, "fused", ["another tokenizer"]),
         ({"head_dim": 64}, "fused", []),
     ],
@@ -106,7 +107,7 @@ def test_layers_on_two_devices_keep_their_kv_there_and_match_transformers(tmp_pa
         cpu: 64 * 4 + 64 * 4,
         lazy: 2 * 64 * 4,
     }
-    engine = assemble(config, AutoTokenizer.from_pretrained(config.model), weights, None)
+    engine = assemble(config, AutoTokenizer.from_pretrained(config.model), Checkpoint(weights), None)
     assert_matches_generate(config, engine, count=10)
     assert [layer.keys.device for layer in engine.runner.backend._layers.values()] == [cpu, lazy, lazy]
 
