@@ -67,7 +67,8 @@ def drafting_profile(engine: Engine, config: EngineConfig, transcripts: Sequence
         {name: fitting.fit_copies(transcripts, score, getattr(profile.copies, name)) for name, score in fits}
     )
     drafts = {}
-    if config.draft and (draft := engine.drafter.draft_model):
+    # A draft model with another tokenizer cannot score these tokens. Each answer corrects its defaults as it goes.
+    if config.draft and (draft := engine.drafter.draft_model) and not draft.translator:
         within_context = (each for each in transcripts if len(each.tokens) <= draft.runner.max_length)
         logits = ((each, answer_logits(draft.runner, each.tokens, each.prompt)) for each in within_context)
         drafts[short_name(config.draft)] = fitting.fit_draft(logits, profile.state_layer, copies)

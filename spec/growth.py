@@ -10,6 +10,8 @@ NEGLIGIBLE = 6.0  # nats below the best token
 
 _BRANCHES = 4
 _SECOND_GUESS = 0.4  # how often the draft model's second token is right when its first is not
+_SAME_CUTS = 0.95  # how often the large model cuts a text into the tokens that its tokenizer would
+_MIN_SHARE = 0.05  # of a node's probability, for a guess to be worth a node beside or below it
 
 
 def expected_children(
@@ -45,3 +47,30 @@ def branch(tree: Tree, node: int, scores: Mapping[int, float], fit: DraftFit, tr
     for token in {*best, *copied}:
         accept_prob = trust * weights[token] / total + (1 - trust) * copied.get(token, 0.0)
         tree.add(node, token, accept_prob, "model")
+
+
+def add_tails(tree: Tree, node: int, guesses: Mapping[tuple[int, ...], float]) -> None:
+    """Below each child of a node, add the rest of the guesses that begin with it. Each has its share of that child."""
+    for (first, *tail), share in guesses.items():
+        if share < _MIN_SHARE or (parent := tree.children(node).get(first)) is None:
+            continue
+        for token in tail:
+            known = tree.children(parent).get(token)
+            parent = tree.add(parent, token, share * _SAME_CUTS, "model") if known is None else known
+            share = 1.0
+
+
+def give_to_siblings(tree: Tree, node: int, joined: Mapping[tuple[int, ...], float], rest: float) -> None:
+    """Share a guessed node's probability with the other tokens that its text turns out to be the start of.
+
+    `joined` has the weight of each such text, as tokens from the node's parent on, and `rest` is the node's own.
+    """
+    parent, accept_prob, total = tree.parents[node], tree.accept_probs[node], rest + sum(joined.values())
+    for tokens, weight in joined.items():
+        if (share := weight / total) < _MIN_SHARE:
+            continue
+        tree.accept_probs[node] = max(0.0, tree.accept_probs[node] - accept_prob * share)
+        known = tree.children(parent).get(tokens[0])
+        before = 0.0 if known is None else tree.accept_probs[known]
+        tree.add(parent, tokens[0], min(1.0, before + accept_prob * share), "model")
+        add_tails(tree, parent, {tokens: share})

@@ -44,7 +44,8 @@ class Drafter:
     def _grow(self, model: DraftModel, drafts: list[DraftState], budget: Budget) -> Budget:
         """Run the draft model for as long as the tokens that a pass is likely to add are worth its time."""
         for draft in drafts:
-            draft.may_grow = draft.sequence.request.speculation == "auto" and model.fits(draft.sequence)
+            if draft.sequence.request.speculation == "auto":
+                model.begin(draft)
         if not any(draft.may_grow for draft in drafts):
             return budget
         for _ in range(_MAX_PASSES):
@@ -54,7 +55,7 @@ class Drafter:
             for draft, _ in work:
                 if not draft.expanded:
                     own_saving = _expected_passes(draft.sequence, budget) * saving / len(work)
-                    draft.may_grow = model.catch_up(draft.sequence, own_saving)
+                    draft.may_grow = model.catch_up(draft, own_saving)
             if work := [(draft, nodes) for draft, nodes in work if draft.may_grow]:
                 self._expand(model, work)
                 budget = replace(budget, fixed_seconds=budget.fixed_seconds + model.pass_seconds(work))

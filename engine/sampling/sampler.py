@@ -71,6 +71,32 @@ def logprobs(logits: Floats, token: int, alternatives: int) -> list[tuple[int, f
     return [(each, float(logits[each]) - total) for each in (token, *best)]
 
 
+class Distribution:
+    """The log probabilities of a row to which no noise was added. Never fetches a GPU's row."""
+
+    def __init__(self, logits: Logits) -> None:
+        self._tokens = logits.tokens if isinstance(logits, TopCandidates) else None
+        self._logits = logits.scores if isinstance(logits, TopCandidates) else logits
+        self._total = float(self._logits.max()) + nll(logits)
+
+    def logprob(self, token: int) -> float:
+        """For a token that a GPU has not listed, an upper bound."""
+        if self._tokens is None:
+            return float(self._logits[token]) - self._total
+        return float(self._logits[self._tokens == token].max(initial=self._logits.min())) - self._total
+
+    def likeliest(self, count: int, margin: float, among: Ints | None = None) -> list[int]:
+        """At most `count` tokens, all within `margin` of the best of those `among` which to choose."""
+        tokens, logits = self._tokens, self._logits
+        if among is not None:
+            kept = among if tokens is None else np.isin(tokens, among)
+            tokens, logits = among if tokens is None else tokens[kept], logits[kept]
+        near = np.flatnonzero(logits > logits.max(initial=-np.inf) - margin)
+        best = near[np.argsort(-logits[near], kind="stable")[:count]]
+        chosen: list[int] = (best if tokens is None else tokens[best]).tolist()
+        return chosen
+
+
 def with_defaults(params: SamplingParams, generation_config: Mapping[str, Any]) -> SamplingParams:
     """Fill each None from the model's generation config or, failing that, with a value that changes nothing."""
     defaults: dict[str, Any] = {}
@@ -101,14 +127,15 @@ class Sampler:
 
     def scores(self, logits: Floats, position: int) -> Floats:
         """[vocabulary] scores whose largest is a sample of softmax(logits / temperature)."""
-        if not self.temperature:
-            return logits
+        return logits + self.noise(position, len(logits)) if self.temperature else logits
+
+    def noise(self, position: int, vocabulary: int) -> Floats:
         noise = self._noise.get(position)
-        if noise is None or len(noise) < len(logits):
+        if noise is None or len(noise) < vocabulary:
             # In float32 an exponential is exactly 0 often enough to give a random token infinite noise.
-            draws = np.random.default_rng([self.seed, position]).standard_exponential(len(logits))
+            draws = np.random.default_rng([self.seed, position]).standard_exponential(vocabulary)
             noise = self._noise[position] = np.log(draws.astype(np.float32)) * np.float32(-self.temperature)
-        return logits + noise[: len(logits)]
+        return noise[:vocabulary]
 
     def contenders(self, logits: Logits, position: int, margin: float, also: Collection[int]) -> dict[int, float]:
         """The scores of the tokens within `margin` of the best, and of those in `also`."""
