@@ -21,6 +21,8 @@ from skelter.engine.backends.memory import allocate
 from skelter.engine.batch import ScheduledChunk
 from skelter.engine.drafting.drafter import Drafter
 from skelter.engine.engine import Engine
+from skelter.engine.gguf.file import GgufFile
+from skelter.engine.gguf.source import is_gguf
 from skelter.engine.loading.loader import load_engine
 from skelter.measure.workload import read_workload
 from skelter.spec.budget import Budget
@@ -40,8 +42,10 @@ def settled(action: Callable[[], object]) -> float:
 
 
 def step_costs(engine: Engine) -> None:
-    """Each step is timed next to a plain read of as many bytes as its bf16 weights have, on the same threads."""
-    memory = torch.from_numpy(allocate((engine.runner.dims.parameters // 2,), np.float32)).fill_(1)
+    """Each step is timed next to a plain read of as many bytes as its weights have, on the same threads."""
+    model = Settings().large
+    nbytes = GgufFile(model).nbytes if is_gguf(model) else 2 * engine.runner.dims.parameters
+    memory = torch.from_numpy(allocate((nbytes // 4,), np.float32)).fill_(1)
     for width in (1, 4, 8, 12, 16, 32, 64, 256):
         step = partial(
             engine.runner.forward, [ScheduledChunk([0] * width, 0, [0, 1, 2, 3], outputs=width if width < 256 else 1)]

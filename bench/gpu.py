@@ -110,7 +110,7 @@ def answer_rates(engine: Engine, baseline: float) -> None:
 def random_engine(model: PreTrainedModel, kernels: Kernels) -> Engine:
     words = Tokenizer(models.WordLevel({f"w{index}": index for index in range(LLAMA_8B["vocab_size"])}, "w0"))
     config, started = EngineConfig("random", gpus=1, kernels=kernels), time.perf_counter()
-    engine = assemble(config, PreTrainedTokenizerFast(tokenizer_object=words), Checkpoint(model), None)
+    engine = assemble(config, PreTrainedTokenizerFast(tokenizer_object=words), Checkpoint(model))
     typer.echo(f"ready in {time.perf_counter() - started:.0f} s")
     return engine
 

@@ -11,6 +11,7 @@ from skelter.calibration.replay import Transcript
 from skelter.core.types import InvalidRequest, Message, Request
 from skelter.engine.config import EngineConfig
 from skelter.engine.loading.loader import load_engine
+from skelter.engine.loading.names import base_name
 from skelter.measure.workload import BenchError, Conversation, read_lines
 from skelter.spec.profile import Profile, short_name
 
@@ -39,7 +40,7 @@ def make_profile(
             points = []
             report(f"The small model is left uncalibrated: {error}")
         if points:
-            pairs[short_name(small.model)] = fit_pair(points, wholes, report)
+            pairs[short_name(base_name(small.model))] = fit_pair(points, wholes, report)
     return profile.model_copy(update={"probes": probes, "pairs": pairs})
 
 

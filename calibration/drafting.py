@@ -12,6 +12,7 @@ from skelter.core.types import Message, Request
 from skelter.engine.backends.host import normalise
 from skelter.engine.config import EngineConfig
 from skelter.engine.engine import Engine
+from skelter.engine.loading.names import base_name
 from skelter.spec.lookup import candidates, match_lengths
 from skelter.spec.profile import CopyFit, Profile, short_name
 
@@ -56,7 +57,7 @@ def record_chat(
 def drafting_profile(engine: Engine, config: EngineConfig, transcripts: Sequence[Transcript]) -> Profile:
     dims = engine.runner.dims
     profile = Profile(
-        model=config.model,
+        model=base_name(config.model),
         layers=dims.layers,
         heads_per_layer=dims.heads,
         state_layer=fitting.best_layer(transcripts, dims.layers),
@@ -71,5 +72,5 @@ def drafting_profile(engine: Engine, config: EngineConfig, transcripts: Sequence
     if config.draft and (draft := engine.drafter.draft_model) and not draft.translator:
         within_context = (each for each in transcripts if len(each.tokens) <= draft.runner.max_length)
         logits = ((each, answer_logits(draft.runner, each.tokens, each.prompt)) for each in within_context)
-        drafts[short_name(config.draft)] = fitting.fit_draft(logits, profile.state_layer, copies)
+        drafts[short_name(base_name(config.draft))] = fitting.fit_draft(logits, profile.state_layer, copies)
     return profile.model_copy(update={"copies": copies, "drafts": drafts})

@@ -21,14 +21,14 @@ def calibrate(
     """Measure the large model: how to draft for it, what to split, and what the small model can be trusted with."""
     from skelter.calibration.calibrate import DEFAULT_REQUESTS, make_profile
     from skelter.deployments.resources import local_gpus, uncalibrated_configs
-    from skelter.engine.loading.loader import LoadError
+    from skelter.engine.loading.names import LoadError, base_name
     from skelter.measure.workload import BenchError, read_workload
     from skelter.spec import profile
 
-    path = output or profile.user_path(settings.large)
     try:
         conversations = read_workload(file or DEFAULT_REQUESTS)  # first, as a bad line should not wait for downloads
         fetch(settings)
+        path = output or profile.user_path(base_name(settings.large))
         path.parent.mkdir(parents=True, exist_ok=True)
         with console.status("Calibrating"):
             made = make_profile(*uncalibrated_configs(settings, local_gpus(settings)), conversations, limit, say)

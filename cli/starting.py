@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 
 from skelter.cli.options import flag
-from skelter.cli.terminal import console, fail, say
+from skelter.cli.terminal import console, fail, say, warn
 from skelter.deployments.settings import Settings
 
 
@@ -15,6 +15,7 @@ from skelter.deployments.settings import Settings
 def running(settings: Settings) -> Iterator[None]:
     """Skelter on a private Ray, with news of its start. Ctrl-C and SIGTERM raise KeyboardInterrupt, once."""
     from skelter.deployments.cluster.launch import LaunchError, check_address, launch
+    from skelter.engine.gguf.source import is_gguf
     from skelter.spec import profile
 
     started = time.monotonic()
@@ -26,7 +27,8 @@ def running(settings: Settings) -> Iterator[None]:
     with ExitStack() as stack:
         try:
             check_address(settings)
-            profile.find(settings.large, settings.profile)  # a damaged one should not wait for the downloads
+            if not is_gguf(settings.large) or settings.profile:
+                profile.find(settings.large, settings.profile)  # a damaged one should not wait for the downloads
             fetch(settings)
             with console.status("Loading"), redirect_stdout(sys.stderr):
                 stack.enter_context(launch(settings, report))
@@ -38,17 +40,19 @@ def running(settings: Settings) -> Iterator[None]:
 
 def fetch(settings: Settings) -> None:
     from skelter.deployments.cluster.launch import LaunchError, download
+    from skelter.engine.loading.names import LoadError, default_draft
 
     seen = {None}
     for role in ("large", "small", "draft"):
+        optional = role == "draft" and settings.draft == "auto"
         try:
-            if (name := getattr(settings, role)) not in seen:
+            if (name := default_draft(settings.large) if optional else getattr(settings, role)) not in seen:
                 seen.add(name)
                 say(f"Fetching {name}")
                 download(name)
-        except LaunchError as error:
-            cure = f"Check {flag(role)}: it takes a folder or a hub id, ORG/MODEL, and a gated model needs HF_TOKEN"
-            fail(f"{str(error).removesuffix('.')}. {cure}.")
+        except (LaunchError, LoadError) as error:
+            takes = "a folder, a GGUF file, ORG/MODEL or ORG/REPO:Q4_K_M, and a gated model needs HF_TOKEN"
+            (warn if optional else fail)(f"{str(error).removesuffix('.')}. Check {flag(role)}: it takes {takes}.")
 
 
 def _interrupt(number: int, frame: object) -> None:

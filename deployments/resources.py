@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from skelter.deployments.settings import Settings, replica_range
 from skelter.engine.config import EngineConfig
+from skelter.engine.loading.names import base_name, default_draft
 from skelter.routing.difficulty import Pair
 from skelter.spec import profile
 
@@ -29,8 +30,8 @@ def gpus_needed(settings: Settings, gpus: int) -> float:
 def large_config(settings: Settings, gpus: float) -> EngineConfig:
     return EngineConfig(
         model=settings.large,
-        draft=settings.draft,
-        draft_optional="draft" not in settings.model_fields_set,
+        draft=default_draft(settings.large) if settings.draft == "auto" else settings.draft,
+        draft_optional=settings.draft == "auto",
         dtype=settings.dtype,
         weights=settings.weights,
         kernels=settings.kernels,
@@ -50,14 +51,14 @@ def uncalibrated_configs(settings: Settings, gpus: int) -> tuple[EngineConfig, E
 
 def engine_configs(settings: Settings, gpus: int) -> tuple[EngineConfig, EngineConfig | None]:
     large, small = uncalibrated_configs(settings, gpus)
-    large = replace(large, profile=profile.find(large.model, settings.profile))
+    large = replace(large, profile=profile.find(base_name(large.model), settings.profile))
     if settings.parallel == "tensor":
         large = replace(large, ranks=settings.large_shards, gpus=min(1, large.gpus))
-    return large, small and replace(small, profile=profile.find(small.model))
+    return large, small and replace(small, profile=profile.find(base_name(small.model)))
 
 
 def calibrated_pair(large: EngineConfig, small: EngineConfig | None) -> Pair:
-    fit = large.profile.pairs.get(profile.short_name(small.model)) if large.profile and small else None
+    fit = profile.fit_for(large.profile.pairs, base_name(small.model)) if large.profile and small else None
     return Pair(**fit.model_dump(by_alias=False)) if fit else Pair()
 
 

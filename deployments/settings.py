@@ -44,9 +44,13 @@ Origins = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_origins)]
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="SKELTER_", env_ignore_empty=True, hide_input_in_errors=True)
 
-    large: str = Field(f"{_FAMILY}-1.7B-Instruct", min_length=1, description="The large model: a hub id or a folder.")
+    large: str = Field(
+        f"{_FAMILY}-1.7B-Instruct",
+        min_length=1,
+        description="The large model: a hub id, a folder, a GGUF file or ORG/REPO:Q4_K_M.",
+    )
     small: OptionalModel = Field(f"{_FAMILY}-360M-Instruct", description="The model for easy graph nodes, or none.")
-    draft: OptionalModel = Field(f"{_FAMILY}-135M-Instruct", description="Drafts for the large model, or none.")
+    draft: OptionalModel = Field("auto", description="Drafts for the large model, or none. auto picks one by its name.")
     quality: float | None = Field(
         None, ge=0, le=1, description="Under 1, auto may split answers or use the small model: faster, but weaker."
     )

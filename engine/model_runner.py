@@ -16,6 +16,7 @@ from skelter.spec.profile import Profile
 from skelter.spec.step_cost import StepCost
 
 _TIMING_ROUNDS = 3
+_TIMING_SECONDS = 0.5  # no round begins after these, as real steps will correct the curve
 _KEPT_WHEN_IDLE = 1 / 6  # of the cache's pages
 
 
@@ -69,10 +70,15 @@ class ModelRunner:
         """Time steps of several sizes, in rounds, so that one busy moment spoils no size's best time."""
         sizes = [size for size in self.backend.timed_batch_sizes if size <= self.max_length]
         best = dict.fromkeys(sizes, inf)
-        for size in sizes * _TIMING_ROUNDS:
-            batch = pack([ScheduledChunk([0] * size, 0, range(pages_for(size)), outputs=size)])
-            started = time.perf_counter()
-            self.backend.step(batch)
-            best[size] = min(best[size], time.perf_counter() - started)
+        batches = {size: pack([ScheduledChunk([0] * size, 0, range(pages_for(size)), outputs=size)]) for size in sizes}
+        self.backend.step(batches[1])  # a first step compiles, and touches new memory
+        deadline = time.perf_counter() + _TIMING_SECONDS
+        for _ in range(_TIMING_ROUNDS):
+            for size, batch in batches.items():
+                started = time.perf_counter()
+                self.backend.step(batch)
+                best[size] = min(best[size], time.perf_counter() - started)
+            if time.perf_counter() > deadline:
+                break
         self.backend.attention(0, np.array([0]), 1, np.array([[0, 0]]))  # so that no request waits for its compilation
         return StepCost.fit(sizes, list(best.values()), kv_share)

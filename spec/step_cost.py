@@ -10,6 +10,7 @@ import numpy as np
 from skelter.core.arrays import Doubles
 
 _LEARNING_RATE = 0.15
+_SHARPEST_KNEE = 4.0
 _MAX_LOG_ERROR = 0.3  # one step's error counts for no more, so that an outlier does little harm
 
 
@@ -56,3 +57,6 @@ class StepCost:
         memory_bound = (self.read_time / self.seconds(batch_tokens)) ** self.knee
         self.read_time *= exp(change * memory_bound)
         self.token_time *= exp(change * (1 - memory_bound))
+        # Near the knee an error also says how well the two times overlap: this is the slope of log time in 1 / knee.
+        slope = -sum(share * log(share) for share in (memory_bound, 1 - memory_bound) if share > 0)
+        self.knee = 1 / min(1.0, max(1 / _SHARPEST_KNEE, 1 / self.knee + change * slope))

@@ -26,6 +26,8 @@ from skelter.deployments.cluster.local import local_ray
 from skelter.deployments.resources import gpus_needed
 from skelter.deployments.settings import Settings
 from skelter.engine.config import MODEL_FILES, OTHER_FORMATS
+from skelter.engine.gguf.source import is_gguf
+from skelter.engine.loading.names import base_name
 from skelter.engine.setup import Setup
 
 _LAST_BYTES = 0.5  # seconds for the proxy to send the ends of the last answers
@@ -60,6 +62,9 @@ def check_address(settings: Settings) -> None:
 
 def download(model: str) -> None:
     """Done before Ray starts, where the progress bars can be seen."""
+    if is_gguf(model):
+        base_name(model)  # which downloads the file, and checks its header
+        return
     if Path(model).is_dir():
         return
     try:

@@ -20,7 +20,7 @@ def normalise(vectors: Floats) -> Floats:
 class HostBackend(ABC):
     """Implements `Backend` on a subclass's forward pass. With no `state_layer`, no hidden state is kept."""
 
-    timed_batch_sizes = (1, 6, 8, 12, 14, 24, 60)
+    timed_batch_sizes = (1, 6, 8, 12, 24)
 
     def __init__(self, hidden: int, pages: int, state_layer: int | None) -> None:
         self._state_layers = [] if state_layer is None else [state_layer]

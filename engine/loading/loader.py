@@ -9,6 +9,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import torch
+from gguf import GGMLQuantizationType
 from torch import Tensor
 from transformers import PreTrainedModel
 
@@ -22,14 +23,17 @@ from skelter.engine.drafting.drafter import Drafter
 from skelter.engine.drafting.lookup_drafter import LookupDrafter
 from skelter.engine.engine import Engine
 from skelter.engine.input_processor import InputProcessor
+from skelter.engine.loading.draft import Draft, load_draft
 from skelter.engine.loading.kv_budget import count_pages
-from skelter.engine.loading.names import LoadError, base_name
+from skelter.engine.loading.names import LoadError, base_name, one_line
 from skelter.engine.loading.weights import load_tokenizer, load_weights
 from skelter.engine.model_runner import ModelRunner
 from skelter.engine.parallel.ranks import TensorParallelBackend, follow
 from skelter.engine.setup import Setup
 from skelter.engine.text.tokenizer import ChatTokenizer
-from skelter.spec.profile import DraftFit, Profile, fit_for, short_name
+from skelter.spec.profile import DraftFit, Profile, fit_for
+
+_FLOATS = {GGMLQuantizationType.F32, GGMLQuantizationType.F16, GGMLQuantizationType.BF16}
 
 
 def load_engine(config: EngineConfig, links: Sequence[Connection] = ()) -> Engine:
@@ -38,7 +42,7 @@ def load_engine(config: EngineConfig, links: Sequence[Connection] = ()) -> Engin
         tokenizer = load_tokenizer(config.model)
         if not tokenizer.chat_template:
             raise UnsupportedModel("it has no chat template; use an instruction-tuned model")
-        engine = assemble(config, tokenizer, load_weights(config), _load_draft(config, tokenizer), links)
+        engine = assemble(config, tokenizer, load_weights(config), links)
     _return_memory()
     return engine
 
@@ -53,40 +57,32 @@ def run_rank(config: EngineConfig, link: Connection) -> None:
     follow(backend, dims, config.rank, link)
 
 
-def assemble(
-    config: EngineConfig,
-    tokenizer: Any,
-    weights: Checkpoint,
-    draft_weights: Checkpoint | None,
-    links: Sequence[Connection] = (),
-) -> Engine:
+def assemble(config: EngineConfig, tokenizer: Any, weights: Checkpoint, links: Sequence[Connection] = ()) -> Engine:
     """The engine takes the weights over."""
-    dims, name = ModelDims.of(weights.model), base_name(config.model)
+    model, chat = weights.model, ChatTokenizer(tokenizer)
+    dims, name = ModelDims.of(model), base_name(config.model)
     profile = config.profile or Profile.guess(name, dims.layers, dims.heads)
     profile.check(name, dims.layers, dims.heads, dims.hidden)
+    draft, passed_over = load_draft(config, chat, dims)
 
-    models = [each for each in (weights, draft_weights) if each]
-    token_kvs = [prepare_weights(config, each.model) for each in models]
-    pages = count_pages(config, models, token_kvs)
+    checkpoints = [weights, draft.weights] if draft else [weights]
+    token_kvs = [prepare_weights(config, each.model) for each in checkpoints]
+    pages = count_pages(config, checkpoints, token_kvs)
     for link in links:
         link.send(pages)
 
-    setup = _describe(config, select(config, weights.model, token_kvs[0]), weights, bool(draft_weights))
+    setup = _describe(config, select(config, model, token_kvs[0]), weights, draft, passed_over)
     backend = create_backend(config, weights, token_kvs[0], pages, profile.state_layer)
     if links:
         backend = TensorParallelBackend(backend, dims, links)
     runner = ModelRunner(backend, dims, pages, _kv_share(config, weights, token_kvs[0]), profile)
     draft_model = None
-    if draft_weights and config.draft:
-        fit = fit_for(profile.drafts, base_name(config.draft)) or DraftFit()
-        draft_model = DraftModel(_draft_runner(config, draft_weights, token_kvs[1], pages), fit, dims.vocabulary)
-    processor = InputProcessor(
-        ChatTokenizer(tokenizer),
-        dims.vocabulary,
-        runner.max_length,
-        _end_tokens(weights.model, tokenizer),
-        weights.model.generation_config.to_dict(),
-    )
+    if draft:
+        fit = fit_for(profile.drafts, draft.name) or DraftFit()
+        draft_runner = _draft_runner(config, draft.weights, token_kvs[1], pages)
+        draft_model = DraftModel(draft_runner, fit, dims.vocabulary, draft.translator)
+    end_tokens, defaults = _end_tokens(model, tokenizer), model.generation_config.to_dict()
+    processor = InputProcessor(chat, dims.vocabulary, runner.max_length, end_tokens, defaults)
     return Engine(runner, Drafter(LookupDrafter(runner, profile), draft_model), processor, setup)
 
 
@@ -102,8 +98,8 @@ def _kv_share(config: EngineConfig, weights: Checkpoint, token_kv: Sequence[Tens
     return sum(tensor.nbytes for tensor in token_kv) / read
 
 
-def _end_tokens(weights: PreTrainedModel, tokenizer: Any) -> set[int]:
-    declared = weights.generation_config.eos_token_id
+def _end_tokens(model: PreTrainedModel, tokenizer: Any) -> set[int]:
+    declared = model.generation_config.eos_token_id
     tokens = [*(declared if isinstance(declared, list) else [declared]), tokenizer.eos_token_id]
     return {token for token in tokens if token is not None}
 
@@ -113,54 +109,24 @@ def _explained(config: EngineConfig) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise LoadError(f"Cannot load {config.model}: {' '.join(str(error).split())}") from error
+        raise LoadError(f"Cannot load {config.model}: {one_line(error)}") from error
 
 
-def _describe(config: EngineConfig, selection: Selection, weights: Checkpoint, has_draft: bool) -> Setup:
-    slow_because, dtype = [selection.slow_because] if selection.slow_because else [], weights.model.dtype
-    fused = selection.kernels == "fused"
-    if decoded := [
-        kind.name
-        for kind in weights.file_types
-        if "Q" in kind.name or not has_cpu_kernel(kind)
-        if not (fused and has_cpu_kernel(kind))
-    ]:
-        wide = "float16" if fused else _short(dtype)
-        slow_because.append(
-            f"These kernels cannot read {_listed(decoded)} weights, which are decoded to {wide}: larger and slower."
-        )
-    if dtype == torch.float32:
+def _describe(
+    config: EngineConfig, selection: Selection, weights: Checkpoint, draft: Draft | None, passed_over: list[str]
+) -> Setup:
+    slow_because = [selection.slow_because] if selection.slow_because else []
+    dtype, fused = str(weights.model.dtype).removeprefix("torch."), selection.kernels == "fused"
+    quantised = [kind for kind in weights.file_types if kind not in _FLOATS]
+    if decoded := [kind.name for kind in quantised if not (fused and has_cpu_kernel(kind))]:
+        wide = "float16" if fused else dtype
+        slow_because.append(f"Its {'+'.join(decoded)} weights have no kernel, and take more time and memory as {wide}.")
+    if weights.model.dtype == torch.float32:
         cause = "dtype is set so" if config.dtype == "float32" else "this CPU has no instructions for bfloat16"
         slow_because.append(f"Each step reads twice the bytes in float32: {cause}.")
-    drafter = "lookup"
-    if has_draft and config.draft:
-        drafter = f"lookup and {short_name(config.draft)}"
-    elif config.draft:
-        cause = f"{short_name(config.draft)} has another tokenizer; set draft to a small model of this family"
-        slow_because.append(f"Open text is slower with no draft model: {cause}.")
-    elif not config.draft_optional:
-        slow_because.append("Open text is slower with no draft model: draft is set to none.")
-    formats = [kind.name for kind in weights.file_types] + ["int8"] * (config.weights == "int8")
-    return Setup(selection.kernels, _short(dtype), _listed(formats) or "full", drafter, tuple(slow_because))
-
-
-def _short(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
-def _listed(names: Sequence[str]) -> str:
-    return "+".join(names)
-
-
-def _load_draft(config: EngineConfig, tokenizer: Any) -> Checkpoint | None:
-    if not config.draft:
-        return None
-    if load_tokenizer(config.draft).get_vocab() == tokenizer.get_vocab():
-        return load_weights(replace(config, model=config.draft, gpus=min(1, config.gpus), ranks=1, weights="full"))
-    reason = f"the draft model {config.draft} has another tokenizer"
-    if not config.draft_optional:
-        raise UnsupportedModel(f"{reason}; choose one of the same family, or set draft to none")
-    return None
+    formats = [kind.name for kind in weights.file_types] + (["int8"] if config.weights == "int8" else [])
+    drafter = f"lookup and {draft.name}" if draft else "lookup"
+    return Setup(selection.kernels, dtype, "+".join(formats) or "full", drafter, (*slow_because, *passed_over))
 
 
 def _return_memory() -> None:

@@ -62,3 +62,10 @@ def test_trust_settles_on_the_draft_models_true_record():
     for step in range(400):
         acceptance.observe_guess(0.8 * acceptance.trust, accepted=step % 5 < 2)
     assert acceptance.trust == pytest.approx(0.5, abs=0.03)
+
+
+def test_the_cost_finds_a_knee_that_start_up_got_wrong():
+    cost, truth = StepCost(0.045, 0.005, knee=1), StepCost(0.045, 0.005, knee=3)
+    for rows in np.random.default_rng(0).choice([1, 4, 8, 12, 30], 600).tolist():
+        cost.observe(rows, 0, truth.seconds(rows))
+    assert (cost.knee, cost.read_time, cost.token_time) == pytest.approx((3, 0.045, 0.005), rel=0.05)

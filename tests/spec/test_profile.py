@@ -6,6 +6,7 @@ import pytest
 
 from skelter.calibration.fitting import fit_choices, fit_probe, separation
 from skelter.deployments.settings import Settings
+from skelter.engine.loading.names import default_draft
 from skelter.routing.difficulty import TYPICAL_QUALITY
 from skelter.spec import profile
 from skelter.spec.profile import Profile, ProfileError
@@ -15,9 +16,9 @@ VERSION_1 = Path(__file__).with_name("profile-v1.json")
 
 def test_the_default_models_have_profiles():
     settings = Settings()
-    for name in (settings.large, settings.small, settings.draft):
+    for name in (settings.large, settings.small, default_draft(settings.large)):
         assert profile.find(name).model == name
-    assert profile.short_name(settings.draft) in profile.find(settings.large).drafts
+    assert profile.short_name(default_draft(settings.large)) in profile.find(settings.large).drafts
 
 
 def test_the_default_pair_has_its_gate_and_its_router_calibrated():

@@ -11,7 +11,7 @@ from skelter.core.arrays import Floats, Ints
 from skelter.engine.backends.cpu.products.compiled import functions
 from skelter.engine.backends.cpu.products.isa import COLUMNS, RUN
 from skelter.engine.backends.cpu.products.panels import Bytes, pack, unpack_rows
-from skelter.engine.backends.memory import allocate
+from skelter.engine.backends.memory import Arena
 from skelter.engine.stored import StoredTensor
 
 # A matrix as compiled code sees it: the same type for every format, so that the decoder is compiled only once. All
@@ -44,9 +44,9 @@ class Matrix:
     bias: Floats | None
 
     @classmethod
-    def packed(cls, stored: StoredTensor, bias: StoredTensor | None = None) -> "Matrix":
+    def packed(cls, stored: StoredTensor, arena: Arena, bias: StoredTensor | None = None) -> "Matrix":
         *experts, outputs, inputs = stored.shape
-        panels = allocate((prod(experts), -(-outputs // COLUMNS), COLUMNS * stored.data.shape[-1]), np.uint8)
+        panels = arena.take((prod(experts), -(-outputs // COLUMNS), COLUMNS * stored.data.shape[-1]))
         for rows, target in zip(stored.data if experts else [stored.data], panels, strict=True):
             pack(StoredTensor(stored.type, rows), target)
         return cls(stored.type, inputs, panels, np.pad(bias.decode(), (0, -outputs % COLUMNS)) if bias else None)

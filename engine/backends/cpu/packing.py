@@ -17,6 +17,7 @@ from skelter.engine.backends.cpu.matrix import DESCRIPTOR, Matrix
 from skelter.engine.backends.cpu.products.compiled import FORMATS, attention_products
 from skelter.engine.backends.cpu.products.floating import FLOAT_FORMATS
 from skelter.engine.backends.cpu.products.formats import BLOCK_FORMATS
+from skelter.engine.backends.memory import Arena
 from skelter.engine.checkpoint import Checkpoint
 from skelter.engine.stored import StoredTensor
 
@@ -29,6 +30,7 @@ class PackedModel:
 
     def __init__(self, checkpoint: Checkpoint, rounding: Type | None, threads: int) -> None:
         self._tensors, self._rounding = checkpoint.tensors, rounding
+        self._arena = Arena()
         self._config = config = checkpoint.model.config.get_text_config()
         self._dims, self._family = ModelDims.of(checkpoint.model), FAMILIES[config.model_type]
         with ThreadPoolExecutor(threads) as pool:
@@ -94,7 +96,11 @@ class PackedModel:
             qkv = [self._matrix(f"{attention}.{each}_proj") for each in "qkv"]
         router, suffix = None, ".weight"
         if self._has(f"{mlp}.gate"):  # rounding a router would change which experts run
-            router, mlp, suffix = Matrix.packed(_runnable(self._tensors[f"{mlp}.gate.weight"])), f"{mlp}.experts", ""
+            router, mlp, suffix = (
+                Matrix.packed(_runnable(self._tensors[f"{mlp}.gate.weight"]), self._arena),
+                f"{mlp}.experts",
+                "",
+            )
         if joined := self._tensors.get(f"{mlp}.gate_up_proj{suffix}"):
             gate_up = self._split(joined, [joined.shape[-2] // 2])
         else:
@@ -112,7 +118,7 @@ class PackedModel:
         kind = self._rounding
         if kind and stored.type in FLOAT_FORMATS and not stored.shape[-1] % BLOCK_FORMATS[kind].size:
             stored = StoredTensor(kind, quantize(stored.decode(), kind))
-        return Matrix.packed(_runnable(stored), bias)
+        return Matrix.packed(_runnable(stored), self._arena, bias)
 
 
 def _runnable(stored: StoredTensor) -> StoredTensor:

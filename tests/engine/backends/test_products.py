@@ -14,6 +14,7 @@ from skelter.engine.backends.cpu.products.activations import RECORD
 from skelter.engine.backends.cpu.products.compiled import FORMATS, functions
 from skelter.engine.backends.cpu.products.formats import BLOCK_FORMATS
 from skelter.engine.backends.cpu.products.isa import COLUMNS, CPU_SUPPORTED, HOST, RUN, Isa
+from skelter.engine.backends.memory import Arena
 from skelter.engine.stored import StoredTensor
 
 pytestmark = pytest.mark.skipif(not CPU_SUPPORTED, reason="the fused kernels need AVX2")
@@ -40,7 +41,7 @@ def product(stored, x, convert=None, multiply=None, record_bytes=RECORD):
     if not convert:
         *compiled, record_bytes = functions(stored.type)
         convert, multiply = (each.ctypes for each in compiled)
-    panel, (rows, inputs) = Matrix.packed(stored).panels[0, 0], x.shape
+    panel, (rows, inputs) = Matrix.packed(stored, Arena()).panels[0, 0], x.shape
     out, records = np.zeros((rows, COLUMNS), np.float32), np.zeros((rows, record_bytes), np.uint8)
     for first in range(0, inputs, RUN):
         count = min(RUN, inputs - first)
@@ -84,7 +85,7 @@ def test_an_input_of_zeros_gives_zeros_and_one_that_is_not_a_number_is_not_lost(
 @each_format
 def test_rows_come_back_from_panels_as_they_were(kind):
     stored, rows = random_matrix(kind, outputs=100), np.array([99, 0, 63, 64, 0])
-    np.testing.assert_array_equal(Matrix.packed(stored).rows(rows), stored.decode()[rows])
+    np.testing.assert_array_equal(Matrix.packed(stored, Arena()).rows(rows), stored.decode()[rows])
 
 
 class EmulatedVnni(Isa):

@@ -14,7 +14,8 @@ from skelter.engine.backends.hf.definition import kv_of_one_token
 from skelter.engine.checkpoint import Checkpoint
 from skelter.engine.config import EngineConfig
 from skelter.engine.loading.kv_budget import bytes_per_token
-from skelter.engine.loading.loader import LoadError, assemble, load_engine
+from skelter.engine.loading.loader import assemble, load_engine
+from skelter.engine.loading.names import LoadError, default_draft
 from skelter.spec.profile import Profile
 from support import DRAFTERS, SMALL, make_drafting_cheap, make_request, reference_output, save_tiny_model
 
@@ -73,7 +74,7 @@ def test_latent_attention_matches_transformers_and_its_cache_stays_within_the_bu
         ({"head_dim": 64, "dtype": "float32"}, "torch", ["need dtype to be bfloat16", "dtype is set so"]),
         ({"head_dim": 64, "kernels": "torch"}, "torch", ["kernels is set to torch"]),
         ({"hidden_act": "relu"}, "torch", ["the activation relu"]),
-        ({"head_dim": 64, "draft": SMALL}, "fused", ["another tokenizer"]),
+        ({"head_dim": 64, "draft": SMALL}, "fused", ["over half the size"]),
         ({"head_dim": 64}, "fused", []),
     ],
 )
@@ -107,7 +108,7 @@ def test_layers_on_two_devices_keep_their_kv_there_and_match_transformers(tmp_pa
         cpu: 64 * 4 + 64 * 4,
         lazy: 2 * 64 * 4,
     }
-    engine = assemble(config, AutoTokenizer.from_pretrained(config.model), Checkpoint(weights), None)
+    engine = assemble(config, AutoTokenizer.from_pretrained(config.model), Checkpoint(weights))
     assert_matches_generate(config, engine, count=10)
     assert [layer.keys.device for layer in engine.runner.backend._layers.values()] == [cpu, lazy, lazy]
 
@@ -145,11 +146,26 @@ def test_a_model_that_would_not_be_exact_is_refused_with_the_reason(tmp_path, mo
         load_engine(EngineConfig(save_tiny_model(tmp_path, model_type, **options)))
 
 
-def test_a_draft_model_with_another_tokenizer_is_refused_unless_it_was_only_the_default(tmp_path):
-    folder = save_tiny_model(tmp_path)
-    with pytest.raises(LoadError, match="another tokenizer"):
-        load_engine(EngineConfig(folder, draft=SMALL))
-    assert load_engine(EngineConfig(folder, draft=SMALL, draft_optional=True)).drafter.draft_model is None
+def test_a_draft_model_that_does_not_load_is_an_error_unless_it_was_only_the_default(tmp_path):
+    folder, missing = save_tiny_model(tmp_path), str(tmp_path / "missing.gguf")
+    with pytest.raises(LoadError, match="no such file"):
+        load_engine(EngineConfig(folder, draft=missing))
+    engine = load_engine(EngineConfig(folder, draft=missing, draft_optional=True))
+    assert engine.drafter.draft_model is None
+    assert "missing.gguf: there is no such file" in engine.setup.slow_because[0]
+
+
+@pytest.mark.parametrize(
+    ("large", "draft"),
+    [
+        ("Qwen/Qwen3-8B", "Qwen/Qwen3-0.6B"),
+        ("/models/Qwen2.5-Coder-7B-Instruct", "Qwen/Qwen2.5-Coder-0.5B-Instruct"),
+        ("meta-llama/Meta-Llama-3.1-8B-Instruct", "meta-llama/Llama-3.2-1B-Instruct"),
+        ("Qwen/Qwen3-1.7B", SMALL),
+    ],
+)
+def test_the_default_draft_is_a_much_smaller_sibling_or_else_the_general_one(large, draft):
+    assert default_draft(large) == draft
 
 
 def test_the_cache_fits_the_memory_of_a_container_or_is_refused(tmp_path):

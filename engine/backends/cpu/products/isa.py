@@ -21,6 +21,9 @@ class _BFloat(ir.Type):  # type: ignore[misc]
         return "bfloat"
 
 
+_BFLOAT = _BFloat()
+
+
 @dataclass(frozen=True, slots=True)
 class Isa:
     """Each method writes IR with the builder `b`. Integer vectors are passed as 32-bit lanes, whatever they hold."""
@@ -71,7 +74,7 @@ class Isa:
         return call(b, f"llvm.fma.v{self.lanes}f32", self.type(F32), x, y, total)
 
     def dot_bf16(self, b: Any, total: Any, x: Any, y: Any) -> Any:
-        pairs = [b.bitcast(each, ir.VectorType(_BFloat(), 2 * self.lanes)) for each in (x, y)]
+        pairs = [b.bitcast(each, ir.VectorType(_BFLOAT, 2 * self.lanes)) for each in (x, y)]
         return call(b, "llvm.x86.avx512bf16.dpbf16ps.512", self.type(F32), total, *pairs)
 
     def dot_shorts(self, b: Any, x: Any, y: Any) -> Any:
