@@ -9,6 +9,7 @@ from skelter.spec.tree import ROOT, Tree
 NEGLIGIBLE = 6.0  # nats below the best token
 
 _BRANCHES = 4
+_TINY = 1e-9  # keeps the odds of a probability of 0 or 1 finite
 _SECOND_GUESS = 0.4  # how often the draft model's second token is right when its first is not
 _SAME_CUTS = 0.95  # how often the large model cuts a text into the tokens that its tokenizer would
 _MIN_SHARE = 0.05  # of a node's probability, for a guess to be worth a node beside or below it
@@ -39,7 +40,7 @@ def branch(tree: Tree, node: int, scores: Mapping[int, float], fit: DraftFit, tr
     copied = {token: tree.accept_probs[child] for token, child in tree.children(node).items() if token in scores}
     logits = {token: score * fit.sharpness for token, score in scores.items()}
     for token, accept_prob in copied.items():
-        logits[token] += fit.copy_bonus + fit.copy_weight * log(accept_prob / (1 - accept_prob))
+        logits[token] += fit.copy_bonus + fit.copy_weight * log((accept_prob + _TINY) / (1 - accept_prob + _TINY))
     peak = max(logits.values(), default=0.0)
     weights = {token: exp(logit - peak) for token, logit in logits.items()}
     total = sum(weights.values())

@@ -9,9 +9,11 @@ The two tokenizers cut text at different places, which takes care in three cases
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from math import exp, log
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,23 +21,31 @@ from skelter.core.arrays import Ints
 from skelter.core.types import InvalidRequest
 from skelter.engine.drafting.draft_view import Rows
 from skelter.engine.drafting.vocabulary import Spelling, Vocabulary
-from skelter.engine.sampling.sampler import Distribution, TopCandidates
+from skelter.engine.sampling.sampler import Logits, TopCandidates, likeliest, log_total, logits_of
 from skelter.engine.sequence import Sequence
 from skelter.engine.text.tokenizer import ChatTokenizer
 from skelter.spec.growth import NEGLIGIBLE, add_tails, branch, give_to_siblings
 from skelter.spec.profile import DraftFit
 from skelter.spec.tree import ROOT, Tree
 
-_HELD_BACK = 2  # of the newest tokens stay out of the context, as more text may cut them differently
 _GUESSES = 12  # to translate, from one row
 _LOGPROB_RANGE = 100.0  # beyond it, a logit is broken or its exponential may be 0
+
+Guesses = defaultdict[Spelling, float]  # in the large model's tokens, each with its relative probability
+
+
+class _Text(NamedTuple):
+    text: bytes
+    logprob: float
+    is_whole: bool  # one of the draft model's tokens, and not the end of one
 
 
 class Translator:
     def __init__(self, large: ChatTokenizer, large_size: int, draft: ChatTokenizer, draft_size: int) -> None:
         """The sizes are those of the models' vocabularies. Raises ValueError if tokens do not stand for bytes."""
         self.large, self.draft = Vocabulary(large.raw, large_size), Vocabulary(draft.raw, draft_size)
-        self.large_size, self._chat = large_size, draft
+        self.draft.extensions(b" ")  # so that no request waits for its index
+        self._chat = draft
 
     def prompt(self, sequence: Sequence) -> tuple[list[int], bytes]:
         """Draft tokens, and the text that follows them. A chat is put in the template that the draft model knows."""
@@ -53,16 +63,17 @@ class TranslatedTokens:
 
     def __init__(self, sequence: Sequence, fit: DraftFit, translator: Translator) -> None:
         self._sequence, self._fit = sequence, fit
-        self._large, self._draft, self._large_size = translator.large, translator.draft, translator.large_size
+        self._large, self._draft = translator.large, translator.draft
         prompt, self._unsettled = translator.prompt(sequence)
         self._context = np.array(prompt, np.int64)
         self._translated = sequence.counts.prompt  # how many of the sequence's tokens
 
     def context(self) -> Ints:
+        """The newest token is held back, as more text may make it a longer one."""
         new = self._sequence.tokens[self._translated :].tolist()
         tokens = self._draft.encode(self._unsettled + self._large.decode(new))
-        self._context = np.concatenate([self._context, np.array(tokens[:-_HELD_BACK], np.int64)])
-        self._unsettled, self._translated = self._draft.decode(tokens[-_HELD_BACK:]), self._sequence.length
+        self._context = np.concatenate([self._context, np.array(tokens[:-1], np.int64)])
+        self._unsettled, self._translated = self._draft.decode(tokens[-1:]), self._sequence.length
         return self._context
 
     def spell(self, path: list[int]) -> Spelling:
@@ -70,40 +81,50 @@ class TranslatedTokens:
 
     def add_children(self, tree: Tree, node: int, rows: Rows) -> None:
         sequence, path = self._sequence, tree.path(node)
-        spelling, room = self.spell(path), sequence.max_draft - len(path)
-        before = self._large.decode(path[-1:] or sequence.tokens[-1:].tolist())
-        copied = {self._large.decode([token]): token for token in tree.children(node)}
-        following, joined = defaultdict[Spelling, float](float), defaultdict[Spelling, float](float)
-        for text, prob, is_whole in self._guesses(spelling, rows, list(copied)):
-            # The start of a copied token counts for that token, of which the draft model can say no more in one pass.
-            begun = next(((token,) for whole, token in copied.items() if whole.startswith(text)), None)
-            tokens, joins = (begun, False) if begun else self._large.encode_after(before, text)
-            if tokens and (is_whole or not joins):
-                (joined if joins else following)[tokens[:room]] += prob
+        spelling = self.spell(path)
+        following, joined = self._translate(tree, node, spelling, rows)
         if node != ROOT and tree.sources[node] == "model":
             give_to_siblings(tree, node, joined, sum(following.values()))
         firsts = defaultdict[int, float](float)
-        for tokens, prob in following.items():
-            firsts[tokens[0]] += prob
-        scores = {token: log(prob) for token, prob in firsts.items()}
+        for tokens, weight in following.items():
+            firsts[tokens[0]] += weight
+        scores = {token: log(weight) for token, weight in firsts.items()}
         if sequence.sampler.temperature and not isinstance(rows[spelling], TopCandidates):  # a GPU has its own noise
-            noise = sequence.sampler.noise(sequence.generated + len(path), self._large_size)
+            noise = sequence.sampler.noise(sequence.generated + len(path), self._large.size)
             scores = {token: score + float(noise[token]) for token, score in scores.items()}
         branch(tree, node, scores, self._fit, sequence.acceptance.trust)
-        add_tails(tree, node, {tokens: prob / firsts[tokens[0]] for tokens, prob in following.items()})
+        add_tails(tree, node, {tokens: weight / firsts[tokens[0]] for tokens, weight in following.items()})
 
-    def _guesses(self, spelling: Spelling, rows: Rows, copied: list[bytes]) -> Iterator[tuple[bytes, float, bool]]:
-        """Texts that may come next, each with its relative probability and whether it is a whole draft token."""
-        last = Distribution(rows[spelling])
-        wanted = last.likeliest(_GUESSES, NEGLIGIBLE)
-        wanted += [token for text in copied for token in self._draft.encode(text)[:1] if token not in wanted]
-        guesses = [(self._draft.decode([token]), last.logprob(token), True) for token in wanted]
-        if spelling and spelling[:-1] in rows:
-            start, previous = self._draft.decode(spelling[-1:]), Distribution(rows[spelling[:-1]])
-            for token in previous.likeliest(_GUESSES, NEGLIGIBLE, among=self._draft.extensions(start)):
-                gain = previous.logprob(token) - previous.logprob(spelling[-1])
-                if gain > -NEGLIGIBLE:
-                    guesses.append((self._draft.decode([token])[len(start) :], gain, False))
-        for text, logprob, is_whole in guesses:
-            if text and abs(logprob) < _LOGPROB_RANGE:
-                yield text, exp(logprob), is_whole
+    def _translate(self, tree: Tree, node: int, spelling: Spelling, rows: Rows) -> tuple[Guesses, Guesses]:
+        """The guesses that follow a node, and those that join its token and so take its place."""
+        sequence, path = self._sequence, tree.path(node)
+        before = self._large.decode(path[-1:] or sequence.tokens[-1:].tolist())
+        room = sequence.max_draft - len(path)
+        copied = {self._large.decode([token]): token for token in tree.children(node)}
+        following, joined = Guesses(float), Guesses(float)
+        for text, logprob, is_whole in chain(self._next_tokens(rows[spelling], copied), self._endings(spelling, rows)):
+            if not (text and abs(logprob) < _LOGPROB_RANGE):
+                continue
+            # The start of a copied token counts for that token, of which the draft model can say no more in one pass.
+            begun = next(((token,) for whole, token in copied.items() if whole.startswith(text)), None)
+            tokens, joins = (begun, False) if begun else self._large.encode_after(before, text)
+            # An ending that joins was counted already, as one of the guesses at the node's parent.
+            if tokens and (is_whole or not joins):
+                (joined if joins else following)[tokens[:room]] += exp(logprob)
+        return following, joined
+
+    def _next_tokens(self, row: Logits, copied: Iterable[bytes]) -> Iterator[_Text]:
+        """The draft model's likeliest tokens, and those with which the copied texts begin."""
+        starts = [token for text in copied for token in self._draft.encode(text)[:1]]
+        total = log_total(row)
+        for token, logit in (likeliest(row, _GUESSES, NEGLIGIBLE) | logits_of(row, starts)).items():
+            yield _Text(self._draft.decode([token]), logit - total, is_whole=True)
+
+    def _endings(self, spelling: Spelling, rows: Rows) -> Iterator[_Text]:
+        """The rest of each token of which the last may be only the start, and how likely it is beside that one."""
+        if not spelling or (row := rows.get(spelling[:-1])) is None:
+            return
+        start, (own,) = self._draft.decode(spelling[-1:]), logits_of(row, spelling[-1:]).values()
+        for token, logit in likeliest(row, _GUESSES, NEGLIGIBLE, among=self._draft.extensions(start)).items():
+            if logit > own - NEGLIGIBLE:
+                yield _Text(self._draft.decode([token])[len(start) :], logit - own, is_whole=False)

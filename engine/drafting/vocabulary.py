@@ -16,7 +16,7 @@ Spelling = tuple[int, ...]
 class Vocabulary:
     def __init__(self, tokenizer: Tokenizer, size: int) -> None:
         """`size` is the model's, which may be padded. Raises ValueError if the tokens do not stand for bytes."""
-        self._size = size
+        self.size = size
         self._trie = LLTokenizer(tokenizer.to_str(), max(size, tokenizer.get_vocab_size()))
 
     def decode(self, tokens: Iterable[int]) -> bytes:
@@ -25,7 +25,7 @@ class Vocabulary:
 
     def encode(self, text: bytes) -> Spelling:
         """The text may begin or end within a word or a character."""
-        return tuple(min(token, self._size - 1) for token in self._trie.tokenize_bytes(text))
+        return tuple(min(token, self.size - 1) for token in self._trie.tokenize_bytes(text))
 
     def encode_after(self, before: bytes, text: bytes) -> tuple[Spelling, bool]:
         """The tokens of `text`. If one would span the join: those of both together, and True."""
@@ -43,5 +43,5 @@ class Vocabulary:
 
     @cached_property
     def _sorted(self) -> tuple[list[bytes], Ints]:
-        entries = sorted((self.decode([token]), token) for token in range(self._size))
+        entries = sorted((self.decode([token]), token) for token in range(self.size))
         return [text for text, _ in entries], np.array([token for _, token in entries], np.int64)

@@ -5,7 +5,7 @@ the sample and not just the likeliest token.
 """
 
 import secrets
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -67,34 +67,34 @@ def logprobs(logits: Floats, token: int, alternatives: int) -> list[tuple[int, f
     """The log probability of `token`, then those of the likeliest tokens."""
     count = min(alternatives, len(logits))
     best = sorted(np.argpartition(-logits, count - 1)[:count].tolist(), key=lambda each: (-logits[each], each))
-    total = float(logits.max()) + nll(logits)
+    total = log_total(logits)
     return [(each, float(logits[each]) - total) for each in (token, *best)]
 
 
-class Distribution:
-    """The log probabilities of a row to which no noise was added. Never fetches a GPU's row."""
+def log_total(logits: Logits) -> float:
+    """What to subtract from a logit for its log probability. A GPU's row must have had no noise."""
+    return float((logits.scores if isinstance(logits, TopCandidates) else logits).max()) + nll(logits)
 
-    def __init__(self, logits: Logits) -> None:
-        self._tokens = logits.tokens if isinstance(logits, TopCandidates) else None
-        self._logits = logits.scores if isinstance(logits, TopCandidates) else logits
-        self._total = float(self._logits.max()) + nll(logits)
 
-    def logprob(self, token: int) -> float:
-        """For a token that a GPU has not listed, an upper bound."""
-        if self._tokens is None:
-            return float(self._logits[token]) - self._total
-        return float(self._logits[self._tokens == token].max(initial=self._logits.min())) - self._total
+def logits_of(logits: Logits, tokens: Iterable[int]) -> dict[int, float]:
+    """For a token that a GPU has not listed, an upper bound."""
+    if isinstance(logits, TopCandidates):
+        listed = dict(zip(logits.tokens.tolist(), logits.scores.tolist(), strict=True))
+        lowest = min(listed.values())
+        return {token: listed.get(token, lowest) for token in tokens}
+    return {token: float(logits[token]) for token in tokens}
 
-    def likeliest(self, count: int, margin: float, among: Ints | None = None) -> list[int]:
-        """At most `count` tokens, all within `margin` of the best of those `among` which to choose."""
-        tokens, logits = self._tokens, self._logits
-        if among is not None:
-            kept = among if tokens is None else np.isin(tokens, among)
-            tokens, logits = among if tokens is None else tokens[kept], logits[kept]
-        near = np.flatnonzero(logits > logits.max(initial=-np.inf) - margin)
-        best = near[np.argsort(-logits[near], kind="stable")[:count]]
-        chosen: list[int] = (best if tokens is None else tokens[best]).tolist()
-        return chosen
+
+def likeliest(logits: Logits, count: int, margin: float, among: Ints | None = None) -> dict[int, float]:
+    """The logits of the best `count` tokens, or of the best `among` some, as far as they are within `margin`."""
+    if isinstance(logits, TopCandidates):
+        kept = slice(None) if among is None else np.isin(logits.tokens, among)
+        among, values = logits.tokens[kept], logits.scores[kept]
+    else:
+        values = logits if among is None else logits[among]
+    near = np.flatnonzero(values > values.max(initial=-np.inf) - margin)
+    best = near[np.argsort(-values[near])[:count]]
+    return dict(zip((best if among is None else among[best]).tolist(), values[best].tolist(), strict=True))
 
 
 def with_defaults(params: SamplingParams, generation_config: Mapping[str, Any]) -> SamplingParams:
@@ -139,9 +139,8 @@ class Sampler:
 
     def contenders(self, logits: Logits, position: int, margin: float, also: Collection[int]) -> dict[int, float]:
         """The scores of the tokens within `margin` of the best, and of those in `also`."""
-        if isinstance(logits, TopCandidates):  # a token that is not on the list scores no more than its last
-            listed = dict(zip(logits.tokens.tolist(), logits.scores.tolist(), strict=True))
-            return dict.fromkeys(also, min(listed.values())) | listed
+        if isinstance(logits, TopCandidates):
+            return logits_of(logits, [*also, *logits.tokens.tolist()])
         scores = self.scores(logits, position)
         near = np.flatnonzero(scores > scores.max() - margin).tolist() + [each for each in also if each < len(scores)]
         return dict(zip(near, scores[near].tolist(), strict=True))

@@ -100,9 +100,9 @@ def scripted_engine(text, wrap=np.asarray):
     return Engine(large, drafter, InputProcessor(LARGE, SIZE, large.max_length, (), {}), None)
 
 
-def expanded(written, guesses, tree=None, node=ROOT, **sampling):
+def expanded(written, guesses, tree=None, node=ROOT, **options):
     """Each path's text and probability, once a node is expanded. `guesses` has the next draft tokens after a text."""
-    request = make_request(chat("Hi"), assistant_prefix=written, **{"temperature": 0} | sampling)
+    request = make_request(chat("Hi"), assistant_prefix=written, **{"temperature": 0} | options)
     sequence, tree = InputProcessor(LARGE, SIZE, 99, (), {}).prepare(request), tree or Tree()
     view = TranslatedTokens(sequence, DraftFit(sharpness=1), TRANSLATOR)
     context = view.context().tolist()
@@ -120,7 +120,6 @@ def test_a_guess_of_several_tokens_becomes_a_chain():
 
 
 def test_a_text_that_ends_within_a_draft_token_is_completed():
-    assert expanded("x daily", {}) == {("?",): 1}
     assert expanded("x ", {"x": [" now"]}) == {("n",): 1, ("n", "o"): 0.95, ("n", "o", "w"): 0.9}
 
 
@@ -128,6 +127,17 @@ def test_a_guess_that_joins_the_token_before_it_becomes_that_tokens_sibling():
     tree = Tree()
     node = tree.add(ROOT, *LARGE.encode("."), 0.8, "model")
     assert expanded("x", {"x.": ["\n", " daily"]}, tree, node) == {(".",): 0.4, (".\n",): 0.4, (".", " daily"): 0.4}
+
+
+def test_a_node_that_gave_all_its_probability_away_can_still_be_weighed():
+    tree = Tree()
+    expanded("x", {"x.": ["\n"]}, tree, tree.add(ROOT, *LARGE.encode("."), 1.0, "model"))
+    assert tree.accept_probs == [0, 1]
+    assert (" daily",) in expanded("x", {"x": [".", " daily"]}, tree)
+
+
+def test_no_chain_is_longer_than_the_answer_may_be():
+    assert expanded("x", {"x": [" now"]}, max_tokens=3) == {(" ",): 1, (" ", "n"): 0.95}
 
 
 def test_the_newest_token_is_final_so_guesses_that_would_join_it_are_ruled_out():
