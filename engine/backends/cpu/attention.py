@@ -125,7 +125,8 @@ def weigh(row: Floats, slot: int, tree_mask: NDArray[np.bool_], attention: Atten
         top = larger(top, row[i])
     for i in range(len(row)):
         row[i] = exp((row[i] - top) * factor)
-        total += int64(np.int32(row[i] * f32(2**30)))  # integers add up alike wherever a tree puts the ancestors
+    for i in range(len(row)):  # integers add up to the same wherever a tree has put a token's ancestors
+        total += int64(np.int32(row[i] * f32(2**30)))
     return total / 2**30
 
 

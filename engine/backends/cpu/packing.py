@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from math import gcd, prod
 from typing import Any
 
 import numpy as np
@@ -117,8 +118,15 @@ class PackedModel:
     def _pack(self, stored: StoredTensor, bias: StoredTensor | None = None) -> Matrix:
         kind = self._rounding
         if kind and stored.type in FLOAT_FORMATS and not stored.shape[-1] % BLOCK_FORMATS[kind].size:
-            stored = StoredTensor(kind, quantize(stored.decode(), kind))
+            stored = _rounded(stored, kind)
         return Matrix.packed(_runnable(stored), self._arena, bias)
+
+
+def _rounded(stored: StoredTensor, kind: Type) -> StoredTensor:
+    """gguf converts 16 rows at a time. With rows joined, it spends its time outside Python and the GIL."""
+    *rows, row_bytes = stored.data.shape
+    joined = StoredTensor(stored.type, stored.data.reshape(-1, row_bytes * gcd(prod(rows), 8)))
+    return StoredTensor(kind, quantize(joined.decode(), kind).reshape(*rows, -1))
 
 
 def _runnable(stored: StoredTensor) -> StoredTensor:

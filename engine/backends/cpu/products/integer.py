@@ -59,7 +59,7 @@ def multiplier(form: BlockFormat, isa: Isa) -> Callable[[int, int, int, int, int
     def multiply(out: int, x: int, rows: int, weights: int, inputs: int) -> None:
         buffer, blocks, tiles = new_buffer(), inputs // size, -(-rows // height)
         # The tiles share the prefetching of the next run, so that reading memory and multiplying overlap.
-        ahead, share = weights + blocks * block_bytes, blocks * block_bytes * strip // COLUMNS // tiles
+        ahead, share = weights + RUN // size * block_bytes, blocks * block_bytes * strip // COLUMNS // tiles
         ahead_stride = -(-share // (blocks * lines))
         for column in range(0, COLUMNS, strip):
             row, count = 0, rows - (tiles - 1) * height
