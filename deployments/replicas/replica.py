@@ -1,9 +1,10 @@
 """One model on one Serve replica."""
 
 import asyncio
+import gc
 import logging
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -27,6 +28,17 @@ class _CallerLost(Exception):
     """The coordinator that sent a request is out of reach."""
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Imports make millions of objects that stay for good. Scanning them would slow the start, and later steps."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 class ModelReplica:
     """Each method takes a `replica`, which only `cluster.pinning` reads."""
 
@@ -37,7 +49,7 @@ class ModelReplica:
         allowed = next(node["Resources"].get("CPU", 1) for node in ray.nodes() if node["NodeID"] == here)
         threads = config.threads or max(1, min(cores(), int(allowed)) // config.ranks)
         self._group = RankGroup(replace(config, threads=threads, memory=get_system_memory()))
-        with self._group.rendezvous() as (own, links):
+        with self._group.rendezvous() as (own, links), _without_collections():
             # Imported here, so that the coordinator never loads torch, and torch sees the GPUs that the group has set.
             from skelter.engine.async_engine import AsyncEngine
             from skelter.engine.loading.loader import load_engine

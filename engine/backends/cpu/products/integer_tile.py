@@ -83,6 +83,7 @@ class Tile:
     plan: TilePlan
     rows: int
     unpacks: bool
+    shares: bool  # other tiles will read what it unpacks
     out: Any  # the address of [rows, 64] float32 sums, at the strip's first column
     x: Any  # of the first row's record
     block: Any  # its number in the run
@@ -184,7 +185,7 @@ class Tile:
         for vector in range(isa.vectors):
             home = self._home(part, index, vector)
             values.append(isa.pin(b, unpack(vector) if self.unpacks else b.load(home)))
-            if self.unpacks:
+            if self.unpacks and (self.shares or part == "scales"):
                 b.store(values[-1], home)
         return values
 

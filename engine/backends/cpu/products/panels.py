@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from skelter.core.arrays import Ints
 from skelter.engine.backends.cpu.products.compiled import FORMATS, Format
 from skelter.engine.backends.cpu.products.formats import BlockFormat
-from skelter.engine.backends.cpu.products.isa import COLUMNS
+from skelter.engine.backends.cpu.products.isa import COLUMNS, LINE
 from skelter.engine.stored import StoredTensor
 
 Bytes = NDArray[np.uint8]
@@ -48,12 +48,15 @@ def _parts(form: Format, blocks: Bytes, panels: Bytes) -> Iterator[tuple[NDArray
 
 def pack(matrix: StoredTensor, panels: Bytes) -> None:
     """`panels` is [panels, 64 * a row's bytes]. Outputs past the matrix's last are zero."""
-    form, rows = FORMATS[matrix.type], np.ascontiguousarray(matrix.data)
-    if missing := -len(rows) % COLUMNS:
-        rows = np.pad(rows, ((0, missing), (0, 0)))
-    parts = list(_parts(form, rows.reshape(len(panels), COLUMNS, -1, form.nbytes), panels))
-    for source, target in parts:
-        target[...] = source
+    form, row_bytes = FORMATS[matrix.type], matrix.data.shape[1]
+    # A panel's rows are staged an odd number of lines apart. In the file they would all compete for one cache set.
+    staged = np.zeros((COLUMNS, (-(-row_bytes // LINE) | 1) * LINE), np.uint8)[:, :row_bytes]
+    parts = list(_parts(form, staged.reshape(COLUMNS, -1, form.nbytes, copy=False), panels))
+    for panel in range(len(panels)):
+        rows = matrix.data[panel * COLUMNS : (panel + 1) * COLUMNS]
+        staged[: len(rows)], staged[len(rows) :] = rows, 0
+        for source, target in parts:
+            target[panel] = source
     if isinstance(form, BlockFormat) and form.bitmap:
         _move_bits(parts[0][1][..., 0], _PACK_BITS)
 
