@@ -42,7 +42,7 @@ def fetch(settings: Settings) -> None:
     from skelter.deployments.cluster.launch import LaunchError, download
     from skelter.engine.loading.names import LoadError, default_draft
 
-    seen = {None}
+    seen: set[str | None] = {None}
     for role in ("large", "small", "draft"):
         optional = role == "draft" and settings.draft == "auto"
         try:

@@ -26,7 +26,7 @@ def load_draft(config: EngineConfig, tokenizer: ChatTokenizer, large: ModelDims)
         return None, [] if config.draft_optional else ["Open text is slower with no draft model: draft is set to none."]
     if not config.draft_optional:
         return _load(config, config.draft, tokenizer, large), []
-    passed_over = []
+    passed_over = list[str]()
     for name in dict.fromkeys([config.draft, GENERAL_DRAFT]):
         try:
             return _load(config, name, tokenizer, large), passed_over

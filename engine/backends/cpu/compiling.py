@@ -21,7 +21,7 @@ class _Cache(FunctionCache):
 
     def __init__(self, function: Callable[..., None], name: str) -> None:
         function.__qualname__ = f"{name}_{_SOURCES:08x}"
-        super().__init__(function)
+        super().__init__(function)  # type: ignore[no-untyped-call]
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         return signature, codegen.magic_tuple()
@@ -37,7 +37,7 @@ def entry_point[F: Callable[..., None]](function: F) -> F:
 def c_function(function: Callable[..., None], name: str) -> Any:
     """For `call_at` to call at its `address`, with integers."""
     arguments = (types.int64,) * len(signature(function).parameters)
-    compiled = CFunc(function, (arguments, types.void), {}, {"_nrt": False, **OPTIONS})
+    compiled: Any = CFunc(function, (arguments, types.void), {}, {"_nrt": False, **OPTIONS})
     compiled._cache = _Cache(function, name)
     compiled.compile()
     return compiled

@@ -95,4 +95,4 @@ class Rotary:
     def at(self, positions: Ints) -> Floats:
         """[kinds, positions, rotated size] cosines, then sines."""
         angles = (positions[:, None].astype(np.float32) * self._frequencies).astype(np.float64)
-        return (np.concatenate([np.cos(angles), np.sin(angles)], axis=2) * self._scales).astype(np.float32)
+        return np.asarray(np.concatenate([np.cos(angles), np.sin(angles)], axis=2) * self._scales, np.float32)

@@ -23,7 +23,7 @@ from skelter.engine.checkpoint import Checkpoint
 from skelter.engine.stored import StoredTensor
 
 _EMBEDDINGS, _HEAD = "model.embed_tokens", "lm_head"
-_NO_MATRIX = (0,) * len(DESCRIPTOR)
+_NO_MATRIX = np.zeros((), DESCRIPTOR).item()
 
 
 class PackedModel:

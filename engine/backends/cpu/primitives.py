@@ -20,7 +20,8 @@ int64: Callable[[Any], int] = cast(Any, np.int64)  # Numba compiles a function a
 
 def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that allocates nothing. Without reference counts, threads share arrays at no cost."""
-    return cast(F, njit(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function))
+    internal: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(F, njit(**internal, **OPTIONS)(function))
 
 
 def primitive(result: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from gguf import GGMLQuantizationType
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from skelter.engine.backends.cpu.backend import CpuBackend
 from skelter.engine.backends.cpu.families import FAMILIES
@@ -88,3 +88,14 @@ def test_quantised_logits_are_the_same_to_the_bit_whatever_the_width_neighbours_
     parents = [node // 2 * 2 - 1 for node in range(60)]
     tree = ScheduledChunk(tokens, 126, PAGES, 60, parents)
     np.testing.assert_array_equal(many.forward(pack([tree]), []).logits[1::2], stepwise[126:156])
+
+
+def test_the_text_model_of_a_multimodal_checkpoint_runs():
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+    text = {**sizes, "vocab_size": 100, "num_key_value_heads": 1, "head_dim": 32, "initializer_range": 0.1}
+    torch.manual_seed(0)
+    config = AutoConfig.for_model("gemma3", text_config=text, vision_config=sizes)
+    model = AutoModelForCausalLM.from_config(config).requires_grad_(False)
+    backend = CpuBackend(Checkpoint.with_tensors(model), pages=4, threads=1)
+    logits = backend.forward(pack([ScheduledChunk(TOKENS[:20], 0, PAGES, 20)]), []).logits
+    np.testing.assert_allclose(logits, model(torch.tensor([TOKENS[:20]])).logits[0], atol=0.05)
