@@ -3,6 +3,7 @@
 import asyncio
 import time
 import uuid
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 
@@ -36,14 +37,26 @@ class Result:
     no_worse: list[bool] = field(default_factory=list)  # for each answer that was judged against the direct one
 
 
+class Salts:
+    """Conversations share a beginning such as a system prompt, as they do on a peer. None gains from its own copy."""
+
+    def __init__(self) -> None:
+        self._run, self._sent = uuid.uuid4().hex, Counter[tuple[int, str]]()
+
+    def next(self, target: Target, conversation: Conversation) -> str:
+        key = id(target), repr(conversation.first_messages)
+        self._sent[key] += 1
+        return f"{self._run}-{id(target)}-{self._sent[key]}"
+
+
 async def converse(
-    http: httpx.AsyncClient, target: Target, conversation: Conversation, temperature: float
+    http: httpx.AsyncClient, target: Target, conversation: Conversation, temperature: float, salt: str = ""
 ) -> list[Sample]:
     body: Json = {"temperature": temperature, "seed": 1, **conversation.fields, "max_tokens": conversation.max_tokens}
     body |= {"model": target.model_for(body.get("model")), "messages": conversation.first_messages}
     options = body.pop("skelter", {})
-    if target.is_skelter:  # with a salt of its own, a conversation gains nothing from having been sent before
-        body |= {"skelter": options | target.options, "cache_salt": uuid.uuid4().hex}
+    if target.is_skelter:
+        body |= {"skelter": options | target.options, "cache_salt": salt or uuid.uuid4().hex}
     samples: list[Sample] = []
     for turn, text in enumerate(conversation.turns):
         if turn:
@@ -64,14 +77,16 @@ async def run(
     advance: Callable[[], None],
 ) -> list[Result]:
     """With one client the targets take turns at each conversation, so a slow spell of the machine hits them all."""
+    salts = Salts()
     async with connect() as http:
         for target in targets:
-            await converse(http, target, _WARM_UP, temperature)
+            await converse(http, target, _WARM_UP, temperature, salts.next(target, _WARM_UP))
 
         async def client(target: Target, queue: list[Conversation], result: Result) -> None:
             while queue:
+                conversation = queue.pop(0)
                 try:
-                    samples = await converse(http, target, queue.pop(0), temperature)
+                    samples = await converse(http, target, conversation, temperature, salts.next(target, conversation))
                 except BenchError as error:
                     raise BenchError(f"{result.workload}: {error}") from None
                 result.samples += samples

@@ -10,6 +10,7 @@ import psutil
 import pytest
 from typer.testing import CliRunner
 
+from gguf_files import write_gguf
 from skelter.cli.main import app
 from support import chat, free_port, save_tiny_model
 
@@ -19,12 +20,13 @@ def launched(start, tmp_path_factory):
     """Each has a Ray of its own. They start together, as a start is mostly waiting, or work for one core."""
     good, bad = (save_tiny_model(tmp_path_factory.mktemp("model")) for _ in range(2))
     Path(bad, "model.safetensors").write_bytes(b"not weights")
+    file = str(write_gguf(good, Path(good, "model.gguf"), "Q8_0"))
     flags, port = ["--small", "none", "--draft", "none", "--kernels", "torch", "--threads", 1], free_port()
     return SimpleNamespace(
-        good=good,
+        good=file,
         bad=bad,
         port=port,
-        serve=start("serve", "--large", good, *flags, "--port", port),
+        serve=start("serve", "--large", file, *flags, "--port", port),
         broken=start("serve", "--large", bad, *flags, "--port", free_port()),
         ask=start("ask", "w1", "--large", good, *flags, "--port", free_port(), "--max-tokens", 5),
     )
@@ -85,6 +87,7 @@ def test_with_no_server_ask_starts_one_for_the_answer_and_leaves_nothing_behind(
         (["--allowed-origins", "localhost:5173"], "--allowed-origins: give origins such as"),
         (["--host", "0.0.0.0"], "Set --api-key"),
         (["--large", "./no/such/folder"], "Cannot load ./no/such/folder"),
+        (["--large", __file__], "not a GGUF file"),
         (["--large", ".", "--small", "./none"], "Check --small"),
         (["--profile", "missing.json"], "Cannot read the profile missing.json"),
     ],

@@ -112,7 +112,7 @@ def _workspace(model: PackedModel, dims: ModelDims, per_token: int, pages: int, 
     widths = model.decoder.matrices["panels"].max(axis=0) * COLUMNS
     experts = max(len(gate.panels) for layer in model.layers if (gate := layer[GATE]))
     runs = -(-model.decoder.matrices["inputs"].max() // RUN)
-    scratch = max(2 * rows, widths[DOWN] // COLUMNS, (pages + 2 + _value_parts(dims)) * QUERIES)
+    scratch = max(2 * choices, widths[DOWN] // COLUMNS, (pages + 2 + _value_parts(dims)) * QUERIES)
     routing = Routing(
         renormalise=model.renormalises_experts,
         scores=np.empty((rows, widths[ROUTER]), np.float32),

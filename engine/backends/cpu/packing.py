@@ -3,13 +3,12 @@
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from math import gcd, prod
-from typing import Any
 
 import numpy as np
 from gguf import GGMLQuantizationType as Type
 from gguf import quantize
 
-from skelter.core.arrays import Floats
+from skelter.core.arrays import Floats, Ints
 from skelter.engine.backends.base import ModelDims, sliding_window
 from skelter.engine.backends.cpu.attention import Attention
 from skelter.engine.backends.cpu.decoder import Decoder
@@ -44,7 +43,7 @@ class PackedModel:
         self.decoder = self._describe(checkpoint.model.get_decoder().layers[0].self_attn.scaling)
         del self._tensors
 
-    def embed(self, tokens: Any) -> Floats:
+    def embed(self, tokens: Ints) -> Floats:
         return self._embeddings.rows(tokens) * np.float32(self._family.embedding_scale(self._config))
 
     def _describe(self, attention_scale: float) -> Decoder:
@@ -97,11 +96,8 @@ class PackedModel:
             qkv = [self._matrix(f"{attention}.{each}_proj") for each in "qkv"]
         router, suffix = None, ".weight"
         if self._has(f"{mlp}.gate"):  # rounding a router would change which experts run
-            router, mlp, suffix = (
-                Matrix.packed(_runnable(self._tensors[f"{mlp}.gate.weight"]), self._arena),
-                f"{mlp}.experts",
-                "",
-            )
+            router = Matrix.packed(_runnable(self._tensors[f"{mlp}.gate.weight"]), self._arena)
+            mlp, suffix = f"{mlp}.experts", ""
         if joined := self._tensors.get(f"{mlp}.gate_up_proj{suffix}"):
             gate_up = self._split(joined, [joined.shape[-2] // 2])
         else:

@@ -37,6 +37,10 @@ def load(folder):
     return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16, attn_implementation="eager")
 
 
+def fused(folder, **options):
+    return CpuBackend(Checkpoint.with_tensors(load(folder)), pages=8, **options)
+
+
 def reference(folder, tokens):
     with torch.no_grad():
         return load(folder).float()(torch.tensor([tokens]), output_hidden_states=True, output_attentions=True)
@@ -46,7 +50,7 @@ def reference(folder, tokens):
 def backend(request, folder):
     """With the error that it is allowed."""
     if request.param == "fused":
-        return CpuBackend(Checkpoint.with_tensors(load(folder)), pages=8, threads=3), 0.08
+        return fused(folder, threads=3), 0.08
     return HfBackend(load(folder).float(), pages=8), 1e-4
 
 
@@ -82,10 +86,7 @@ def test_copied_slots_stand_in_for_computed_ones(backend):
 
 @needs_x86
 def test_fused_logits_are_the_same_to_the_bit_whatever_the_width_threads_or_branch(folder):
-    one, many = (
-        CpuBackend(Checkpoint.with_tensors(load(folder)), 8, threads=1),
-        CpuBackend(Checkpoint.with_tensors(load(folder)), 8, threads=4),
-    )
+    one, many = fused(folder, threads=1), fused(folder, threads=4)
     stepwise = [
         one.forward(pack([ScheduledChunk([token], at, PAGES, 1)]), []).logits[0] for at, token in enumerate(TOKENS)
     ]
@@ -99,9 +100,8 @@ def test_fused_logits_are_the_same_to_the_bit_whatever_the_width_threads_or_bran
 
 @needs_x86
 def test_int8_weights_stay_close(folder):
-    logits, _ = CpuBackend(
-        Checkpoint.with_tensors(load(folder)), 8, threads=2, rounding=GGMLQuantizationType.Q8_0
-    ).forward(pack([ScheduledChunk(TOKENS, 0, PAGES, 150)]), [])
+    backend = fused(folder, threads=2, rounding=GGMLQuantizationType.Q8_0)
+    logits, _ = backend.forward(pack([ScheduledChunk(TOKENS, 0, PAGES, 150)]), [])
     expected = reference(folder, TOKENS).logits[0].numpy()
     assert np.abs(logits - expected).mean() < 0.05 * expected.std()
 
@@ -115,6 +115,6 @@ def test_the_kernels_for_older_cpus_pass_these_tests_too(needs, features):
     if not torch.cpu.get_capabilities().get("avx512_f"):
         pytest.skip("the other tests have run these kernels, which are this CPU's own")
     command = [sys.executable, "-m", "pytest", __file__, "-k", "(fused or int8) and tied"]
-    environment = {**os.environ, "NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": features}
+    environment = {**os.environ, "NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": f"{features},+f16c"}
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert "5 passed" in result.stdout, result.stdout + result.stderr

@@ -4,7 +4,7 @@ import numba
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
-from llvmlite import ir
+from llvmlite import binding, ir
 
 from gguf_files import random_blocks
 from skelter.engine.backends.cpu.matrix import Matrix
@@ -114,3 +114,26 @@ def test_the_tiles_for_vnni_give_the_same_bits():
     stored = random_matrix(form.type)
     x = np.random.default_rng(0).standard_normal((14, stored.shape[1]), np.float32)
     np.testing.assert_array_equal(product(stored, x, convert, multiply), product(stored, x))
+
+
+@pytest.mark.parametrize(
+    ("cpu", "isa", "instructions"),
+    [
+        ("znver4", Isa(16, vnni=True, bf16=True), ["vpdpbusd", "vdpbf16ps"]),
+        ("alderlake", Isa(8, vnni=True, bf16=False), ["vpdpbusd"]),
+        ("skylake-avx512", Isa(16, vnni=False, bf16=False), ["vpmaddubsw", "vpmaddwd"]),
+    ],
+)
+def test_the_products_compile_to_the_instructions_of_other_cpus(cpu, isa, instructions):
+    module, ints = ir.Module(), isa.type(I32)
+    function = ir.Function(module, ir.FunctionType(ints, [ints] * 2), "products")
+    b, (x, y) = ir.IRBuilder(function.append_basic_block()), function.args
+    total = isa.scale_partial(b, isa.pin(b, isa.dot_bytes(b, x, x, y)), y)
+    for _ in range(2 * isa.bf16):
+        total = b.bitcast(isa.dot_bf16(b, b.bitcast(total, isa.type(ir.FloatType())), x, y), ints)
+    b.ret(total)
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    machine = binding.Target.from_default_triple().create_target_machine(cpu)
+    assembly = machine.emit_assembly(binding.parse_assembly(str(module)))
+    assert all(each in assembly for each in instructions)

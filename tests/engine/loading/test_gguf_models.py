@@ -69,9 +69,12 @@ def test_a_type_with_no_kernel_is_decoded_and_start_up_names_it(tmp_path):
     assert_near_the_decoded_model(engine, path)
 
 
-def test_other_kernels_run_the_decoded_weights_and_say_so(tmp_path):
+@pytest.mark.parametrize("gpus", [0, 1, 2], ids=["cpu", "1 gpus", "2 gpus"])
+def test_other_kernels_run_the_decoded_weights_and_say_so(tmp_path, gpus):
+    if torch.cuda.device_count() < gpus:
+        pytest.skip(f"needs {gpus} GPUs")
     path = tiny_file(tmp_path, "Q4_0")
-    engine = load_engine(EngineConfig(path, dtype="float32", kv_gib=0.01))
+    engine = load_engine(EngineConfig(path, dtype="float32", gpus=gpus, kv_gib=0.01))
     assert "Its Q4_0 weights have no kernel" in str(engine.setup)
     assert engine.generate(make_request(PROMPT, max_tokens=10))[0].output == reference_output(decoded(path), PROMPT, 10)
 
