@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 
 from skelter.engine.backends.cpu.primitives import I16, I32, I64, pointer, primitive, switch
-from skelter.engine.backends.cpu.products.isa import COLUMNS, F32, HOST, LINE, forget_memory, prefetch
+from skelter.engine.backends.cpu.products.isa import COLUMNS, F32, HOST, LINE, prefetch
 
 ROWS = 6 if HOST.bf16 else 5  # in a tile. Widening bf16 without the instruction for it takes registers
 
@@ -53,9 +53,15 @@ def _weights(b: Any, form: FloatFormat, member: int, panel: Any, offset: Any) ->
     return b.bitcast(words, HOST.type(F32))
 
 
-def _emit_tile(b: Any, form: FloatFormat, rows: int, lines: int, args: tuple[Any, ...]) -> None:
+def _lines(form: FloatFormat, width: int) -> int:
+    """That a tile prefetches in a step."""
+    return max(1, form.nbytes * width // LINE)
+
+
+def _emit_tile(b: Any, form: FloatFormat, rows: int, args: tuple[Any, ...]) -> None:
     out, out_stride, x, x_stride, panel, steps, ahead, ahead_stride = args
-    members, vectors = 1 if form.takes_bf16 else form.size, range(HOST.vectors)
+    width = COLUMNS if rows == 1 else HOST.strip  # a strip of one row has too few sums to hide their latency
+    members, vectors, lines = 1 if form.takes_bf16 else form.size, range(width // HOST.lanes), _lines(form, width)
     homes = {
         (row, vector): pointer(b, b.add(out, b.mul(out_stride, I64(row))), 4 * vector * HOST.lanes, HOST.type(F32))
         for row, vector in product(range(rows), vectors)
@@ -73,20 +79,18 @@ def _emit_tile(b: Any, form: FloatFormat, rows: int, lines: int, args: tuple[Any
                     total = b.load(totals[row, vector])
                     total = HOST.dot_bf16(b, total, each, value) if form.takes_bf16 else HOST.fma(b, each, value, total)
                     b.store(total, totals[row, vector])
-            if members > 1:
-                forget_memory(b)
     for cell, home in homes.items():
         b.store(b.load(totals[cell]), home, align=4)
 
 
 def strided_multiplier(form: FloatFormat) -> Callable[[int, int, int, int, int, int, int, int], None]:
-    width, nbytes = HOST.strip, form.nbytes
-    lines = max(1, nbytes * width // LINE)  # that a tile prefetches in a step
+    nbytes = form.nbytes
+    one_row, more_rows = ((width, _lines(form, width)) for width in (COLUMNS, HOST.strip))
 
     @primitive(types.void)
     def tile(b: Any, rows: Any, *args: Any) -> None:
         for case in switch(b, rows, range(1, ROWS + 1)):
-            _emit_tile(b, form, case, lines, args)
+            _emit_tile(b, form, case, args)
 
     def multiply(
         out: int, out_stride: int, x: int, x_stride: int, rows: int, panel: int, steps: int, ahead: int
@@ -95,6 +99,7 @@ def strided_multiplier(form: FloatFormat) -> Callable[[int, int, int, int, int, 
 
         The prefetches are spread over all the tiles, so that reading memory and multiplying overlap.
         """
+        width, lines = one_row if rows == 1 else more_rows
         groups, strips = -(-rows // ROWS), COLUMNS // width
         ahead_stride = -(-nbytes * COLUMNS // (groups * strips * lines))
         for group in range(groups):
