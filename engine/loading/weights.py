@@ -47,14 +47,14 @@ def load_weights(config: EngineConfig) -> Checkpoint:
 def _from_safetensors(config: EngineConfig) -> Checkpoint:
     full_config = AutoConfig.from_pretrained(config.model, trust_remote_code=False)
     architecture = full_config.get_text_config()
-    on_meta = _without_weights(full_config, dtype := _dtype(config, architecture))
+    on_meta = _without_weights(full_config, dtype := _dtype(config, full_config))
     if config.ranks > 1:
         sharding.check_divides(architecture, config.ranks)
     if not config.gpus:
         _check_memory(on_meta.get_memory_footprint() // config.ranks, config)
 
     options: dict[str, Any] = {"dtype": dtype, "trust_remote_code": False}
-    if runs_on_cpu_kernels(config, architecture, dtype):
+    if runs_on_cpu_kernels(config, full_config, dtype):
         return Checkpoint.with_tensors(AutoModelForCausalLM.from_pretrained(config.model, **options))
     int8 = _int8() if config.weights == "int8" else None
     if config.ranks > 1:

@@ -50,7 +50,8 @@ def test_one_run_compares_skelter_with_a_variant_and_a_peer(server, peer, worklo
     assert (ours["requests"], other["tokens"]) == (3, 21)
     assert ours["tokens_per_step"] > off["tokens_per_step"] == 1
     assert other["ratio"] == pytest.approx(ours["tokens_per_second"] / other["tokens_per_second"])
-    assert [sample["cached_tokens"] for sample in off["samples"] if not sample["turn"]] == [0, 0]
+    system_prompt = 24  # tokens, which the warm-up has left in the cache
+    assert [sample["cached_tokens"] for sample in off["samples"] if not sample["turn"]] == [system_prompt] * 2
     assert f"{off['ratio']:.2f}x" in result.stdout
     assert "other*" in result.stdout
     assert "skelter*" not in result.stdout

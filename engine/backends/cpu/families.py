@@ -58,15 +58,16 @@ FAMILIES = {
 ACTIVATIONS = {"silu": (1.0, 0.0), "gelu_pytorch_tanh": (2 * sqrt(2 / pi), 2 * sqrt(2 / pi) * 0.044715)}
 
 
-def obstacle(config: Any) -> str | None:
+def obstacle(full_config: Any) -> str | None:
     """Why the kernels would not compute exactly this kind of model on this CPU."""
+    config = full_config.get_text_config()
     if not CPU_SUPPORTED:
         return "they need an x86 CPU with AVX2"
     if not (family := FAMILIES.get(config.model_type)):
         return f"they do not run models of the type {config.model_type}"
     if family.activation(config) not in ACTIVATIONS:
         return f"they do not have the activation {family.activation(config)}"
-    if getattr(config, "quantization_config", None):
+    if getattr(full_config, "quantization_config", None):
         return "this checkpoint is quantised, and is not a GGUF file"
     if getattr(config, "use_bidirectional_attention", False):
         return "this model's attention is not causal"

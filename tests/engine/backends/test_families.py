@@ -1,5 +1,7 @@
 """The fused decoder against transformers, on tiny random weights of each family."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -9,8 +11,10 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from skelter.engine.backends.cpu.backend import CpuBackend
 from skelter.engine.backends.cpu.families import FAMILIES
 from skelter.engine.backends.cpu.products.isa import CPU_SUPPORTED
+from skelter.engine.backends.selection import select
 from skelter.engine.batch import ScheduledChunk, pack
 from skelter.engine.checkpoint import Checkpoint
+from skelter.engine.config import EngineConfig
 from support import save_tiny_model
 
 pytestmark = pytest.mark.skipif(not CPU_SUPPORTED, reason="the fused kernels need AVX2")
@@ -96,6 +100,7 @@ def test_the_text_model_of_a_multimodal_checkpoint_runs():
     torch.manual_seed(0)
     config = AutoConfig.for_model("gemma3", text_config=text, vision_config=sizes)
     model = AutoModelForCausalLM.from_config(config).requires_grad_(False)
+    assert select(EngineConfig("any"), copy.deepcopy(model).bfloat16()).kernels == "fused"
     backend = CpuBackend(Checkpoint.with_tensors(model), pages=4, threads=1)
     logits = backend.forward(pack([ScheduledChunk(TOKENS[:20], 0, PAGES, 20)]), []).logits
     np.testing.assert_allclose(logits, model(torch.tensor([TOKENS[:20]])).logits[0], atol=0.05)

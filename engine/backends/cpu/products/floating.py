@@ -105,11 +105,8 @@ def strided_multiplier(form: FloatFormat) -> Callable[[int, int, int, int, int, 
         for group in range(groups):
             first, end = rows * group // groups, rows * (group + 1) // groups
             for column in range(0, COLUMNS, width):
-                sums, inputs, strip = (
-                    out + first * out_stride + 4 * column,
-                    x + first * x_stride,
-                    panel + column * nbytes,
-                )
+                sums, inputs = out + first * out_stride + 4 * column, x + first * x_stride
+                strip = panel + column * nbytes
                 following = ahead + (group * strips + column // width) * steps * nbytes * width // groups
                 tile(end - first, sums, out_stride, inputs, x_stride, strip, steps, following, ahead_stride)
 
