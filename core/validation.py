@@ -1,4 +1,4 @@
-"""pydantic's errors, as part of a sentence for a user."""
+"""Errors as words for a person."""
 
 from pydantic_core import ErrorDetails
 
@@ -7,3 +7,7 @@ def cause(error: ErrorDetails) -> str:
     """A validator's own words, without the prefix that pydantic gives them."""
     message = str(error["ctx"]["error"]) if error["type"] == "value_error" else error["msg"]
     return message.removesuffix(".")
+
+
+def one_line(error: Exception) -> str:
+    return " ".join(str(error).split())

@@ -4,6 +4,7 @@ from typing import Any
 
 from transformers import AutoConfig, GenerationConfig, PreTrainedConfig
 
+from skelter.core.validation import one_line
 from skelter.engine.gguf.errors import GgufError
 from skelter.engine.gguf.families import Family, Setting, family_of
 from skelter.engine.gguf.file import GgufFile
@@ -53,7 +54,7 @@ def read_config(file: GgufFile) -> PreTrainedConfig:
     try:
         config: PreTrainedConfig = AutoConfig.for_model(family.model_type, **fields, **family.constants)
     except Exception as error:  # its validators' errors have no common base
-        raise GgufError(f"transformers refuses its metadata: {' '.join(str(error).split())}") from error
+        raise GgufError(f"transformers refuses its metadata: {one_line(error)}") from error
     return config
 
 

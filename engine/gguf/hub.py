@@ -9,6 +9,7 @@ from huggingface_hub import HfApi, constants, hf_hub_download
 from huggingface_hub.errors import RepositoryNotFoundError
 from huggingface_hub.file_download import repo_folder_name
 
+from skelter.core.validation import one_line
 from skelter.engine.gguf.errors import GgufError
 from skelter.engine.gguf.parts import all_parts, stem
 
@@ -27,8 +28,7 @@ def download(repo: str, tag: str) -> list[Path]:
             return cached
         if isinstance(error, RepositoryNotFoundError):
             raise GgufError(f"the hub has no repository {repo}, or it needs a token that allows access") from error
-        cause = " ".join(str(error).split())
-        raise GgufError(f"it is not in the cache, and the download failed: {cause}") from error
+        raise GgufError(f"it is not in the cache, and the download failed: {one_line(error)}") from error
 
 
 def choose(files: Iterable[str], tag: str) -> list[str]:

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from skelter.core.validation import one_line
 from skelter.engine.backends.base import ModelDims
 from skelter.engine.checkpoint import Checkpoint
 from skelter.engine.config import EngineConfig
 from skelter.engine.drafting.translation import Translator
-from skelter.engine.loading.names import GENERAL_DRAFT, base_name, one_line
+from skelter.engine.loading.names import GENERAL_DRAFT, base_name
 from skelter.engine.loading.weights import load_tokenizer, load_weights
 from skelter.engine.text.tokenizer import ChatTokenizer
 from skelter.spec.profile import short_name

@@ -13,6 +13,7 @@ from gguf import GGMLQuantizationType
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from skelter.core.validation import one_line
 from skelter.engine.backends.base import ModelDims
 from skelter.engine.backends.hf.definition import UnsupportedModel
 from skelter.engine.backends.selection import Selection, create_backend, has_cpu_kernel, prepare_weights, select
@@ -25,7 +26,7 @@ from skelter.engine.engine import Engine
 from skelter.engine.input_processor import InputProcessor
 from skelter.engine.loading.draft import Draft, load_draft
 from skelter.engine.loading.kv_budget import count_pages
-from skelter.engine.loading.names import LoadError, base_name, one_line
+from skelter.engine.loading.names import LoadError, base_name
 from skelter.engine.loading.weights import load_tokenizer, load_weights
 from skelter.engine.model_runner import ModelRunner
 from skelter.engine.parallel.ranks import TensorParallelBackend, follow

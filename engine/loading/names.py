@@ -23,10 +23,6 @@ class LoadError(RuntimeError):
     """Names the model and the cause, in one line."""
 
 
-def one_line(error: Exception) -> str:
-    return " ".join(str(error).split())
-
-
 @cache
 def base_name(model: str) -> str:
     """The name that profiles know a model by. For a GGUF file, that is the model that it was made from."""
