@@ -26,8 +26,8 @@ Vectors = list[Any]  # one for each vector across the strip
 Cells = dict[tuple[int, int], Any]  # by row and vector
 
 # A longer block is a loop over sections of this many weights. Unrolled, it would not fit the CPU's cache of decoded
-# instructions, and would take seconds to compile.
-_SECTION = 64
+# instructions, of which a core that is shared by two threads has half, and would take seconds to compile.
+_SECTION = 32
 
 
 @dataclass(frozen=True, slots=True)
