@@ -9,12 +9,12 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import torch
+from gguf import GGMLQuantizationType
 from torch import Tensor
 from transformers import PreTrainedModel
 
 from skelter.core.validation import one_line
 from skelter.engine.backends.base import ModelDims
-from skelter.engine.backends.cpu.products.floating import FLOAT_FORMATS
 from skelter.engine.backends.hf.definition import UnsupportedModel
 from skelter.engine.backends.selection import Selection, create_backend, has_cpu_kernel, prepare_weights, select
 from skelter.engine.checkpoint import Checkpoint
@@ -33,6 +33,8 @@ from skelter.engine.parallel.ranks import TensorParallelBackend, follow
 from skelter.engine.setup import Setup
 from skelter.engine.text.tokenizer import ChatTokenizer
 from skelter.spec.profile import DraftFit, Profile, fit_for
+
+_FLOATS = {GGMLQuantizationType.F32, GGMLQuantizationType.F16, GGMLQuantizationType.BF16}
 
 
 def load_engine(config: EngineConfig, links: Sequence[Connection] = ()) -> Engine:
@@ -116,7 +118,7 @@ def _describe(
 ) -> Setup:
     slow_because = [selection.slow_because] if selection.slow_because else []
     dtype, fused = str(weights.model.dtype).removeprefix("torch."), selection.kernels == "fused"
-    quantised = [kind for kind in weights.file_types if kind not in FLOAT_FORMATS]
+    quantised = [kind for kind in weights.file_types if kind not in _FLOATS]
     if decoded := [kind.name for kind in quantised if not (fused and has_cpu_kernel(kind))]:
         wide = "float16" if fused else dtype
         slow_because.append(f"Its {'+'.join(decoded)} weights have no kernel, and take more time and memory as {wide}.")
