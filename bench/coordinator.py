@@ -20,7 +20,7 @@ from skelter.deployments.cluster.local import keep_replica_on_loopback
 from skelter.deployments.settings import Settings
 from skelter.engine.config import EngineConfig
 from skelter.engine.setup import Setup
-from skelter.routing.difficulty import Pair
+from skelter.routing.certificate import Calibration
 from skelter.routing.load import Load
 
 _TOKENS_A_CHUNK = 4
@@ -49,15 +49,17 @@ class FreeModel:
     async def load(self, replica: str) -> Load:
         return Load("large", read_time=0.01, token_time=0.0001, max_nodes=64, replica=replica)
 
-    async def count_tokens(self, texts: list[str], replica: str) -> list[int]:
-        return [1] * len(texts)
+    async def token_ends(self, texts: list[str], replica: str) -> list[list[int]]:
+        return [[1]] * len(texts)
 
     async def status(self, replica: str) -> tuple[str, dict[str, int], Setup]:
         return replica, {}, Setup("simulated", "none", "none", "none")
 
 
 def _build(settings: Settings) -> Any:
-    return assemble(settings, Pair(), model_deployment(settings, "large", EngineConfig(""), FreeModel).bind(), None)
+    return assemble(
+        settings, Calibration(), model_deployment(settings, "large", EngineConfig(""), FreeModel).bind(), None
+    )
 
 
 def _cpu_seconds() -> Counter[str]:

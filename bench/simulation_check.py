@@ -16,7 +16,7 @@ import typer
 from skelter.bench.routing import Arrivals, arrive, measure, random_graph
 from skelter.bench.support.simulation import Graph, Simulation
 from skelter.measure.client import connect
-from skelter.routing.placement import Router
+from skelter.routing.placement import dispatch
 
 _TOKENS = 30  # of each node
 
@@ -52,14 +52,14 @@ async def _send_all(url: str, arrivals: Arrivals) -> list[tuple[float, Graph]]:
 
 
 def main(url: str = "http://127.0.0.1:8000/v1", graphs: int = 6, seed: int = 0) -> None:
-    large, _, router = measure()
+    large, _ = measure()
     chance = random.Random(seed)
     for level in (0.3, 3.0):
-        made = [random_graph(chance, router.pair) for _ in range(graphs)]
+        made = [random_graph(chance) for _ in range(graphs)]
         arrivals = arrive(made, level / large.cost.token_time, chance)
         real = asyncio.run(_send_all(url, arrivals))
         again = [(when, graph) for (when, _), (_, graph) in zip(arrivals, real, strict=True)]
-        simulated = fmean(Simulation([large], router.pair, Router(router.pair, 1.0).dispatch).run(again).seconds)
+        simulated = fmean(Simulation([large], dispatch).run(again).seconds)
         measured = fmean(seconds for seconds, _ in real)
         typer.echo(f"load {level:g}: real {measured:.1f} s, simulated {simulated:.1f} s ({simulated / measured:.2f}x)")
 

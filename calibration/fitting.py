@@ -15,7 +15,7 @@ DRAFT_TOKENS = 16
 _OPTIONS = 16  # of the draft model's tokens to keep at a position
 _PRIOR = 1.0  # how strongly few examples leave the weights at their defaults
 _RIDGE = 0.1
-_RELIABLE = 0.85  # balanced accuracy
+RELIABLE = 0.8  # balanced accuracy
 
 
 def best_layer(transcripts: Sequence[Transcript], layers: int) -> int:
@@ -95,7 +95,7 @@ def fit_draft(recorded: Iterable[tuple[Transcript, Floats]], layer: int, copies:
     return DraftFit(agreement=agreement, sharpness=max(sharpness, 0.1), copy_bonus=bonus, copy_weight=weight)
 
 
-def fit_probe(states: Floats, labels: NDArray[np.bool_]) -> tuple[Probe | None, float]:
+def fit_probe(states: Floats, labels: NDArray[np.bool_], reliable: float = RELIABLE) -> tuple[Probe | None, float]:
     """Ridge regression of the labels on [examples, hidden] states, and its balanced accuracy, leaving each out in turn.
 
     A probe that is often wrong is worse than none.
@@ -111,13 +111,4 @@ def fit_probe(states: Floats, labels: NDArray[np.bool_]) -> tuple[Probe | None, 
     accuracy = float(left_out[labels].mean() + 1 - left_out[~labels].mean()) / 2
     weights = (centred.T @ duals).round(3)
     probe = Probe(weights=weights.tolist(), bias=round(float(labels.mean() - mean @ weights), 3))
-    return probe if accuracy >= _RELIABLE else None, accuracy
-
-
-def separation(scores: Doubles, labels: NDArray[np.bool_]) -> tuple[float, float]:
-    """The chance that a yes scores above a no (the area under the ROC curve), and its standard error under chance."""
-    yes, no = scores[labels], scores[~labels]
-    if not (len(yes) and len(no)):
-        return 0.5, 0.5
-    area = float(np.sign(yes[:, None] - no).mean() + 1) / 2
-    return area, ((len(scores) + 1) / (12 * len(yes) * len(no))) ** 0.5
+    return probe if accuracy >= reliable else None, accuracy

@@ -15,10 +15,10 @@ from skelter.deployments.settings import Settings
 def calibrate(
     settings: Settings,
     file: Annotated[Path | None, Argument(help="A workload file. Built-in prompts are used without one.")] = None,
-    limit: Annotated[int, Option(min=1, help="The most conversations to take from it, and answers to plan.")] = 32,
+    limit: Annotated[int, Option(min=1, help="The most conversations to take from it.")] = 32,
     output: Annotated[Path | None, Option(help="Where to write the profile, if not where serving looks.")] = None,
 ) -> None:
-    """Measure the large model: how to draft for it, what to split, and what the small model can be trusted with."""
+    """Measure the large model: how to draft for it, which lists to split, and when to trust the small model."""
     from skelter.calibration.calibrate import DEFAULT_REQUESTS, make_profile
     from skelter.deployments.resources import local_gpus, uncalibrated_configs
     from skelter.engine.loading.names import LoadError, base_name

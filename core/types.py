@@ -1,6 +1,6 @@
 """What goes into a model and what comes out. A `Request` goes in, and a stream of `Delta`s comes out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
@@ -10,7 +10,7 @@ Message = dict[str, Any]
 ProbeScores = dict[str, float]  # by the name of a probe in the model's profile
 
 Speculation = Literal["auto", "off", "ngram", "hidden", "attention"]
-FinishReason = Literal["stop", "length", "gate"]
+FinishReason = Literal["stop", "length", "probed"]
 
 MAX_DRAFT = 128  # tokens
 
@@ -19,7 +19,7 @@ MAX_DRAFT = 128  # tokens
 class SamplingParams:
     """How tokens are chosen. A None leaves the value to the model's generation config.
 
-    A new field goes here, in `deployments.protocols.openai.common` under the same name, and in `engine.sampling`.
+    A new field goes here, in `deployments.protocols.sampling` under the same name, and in `engine.sampling`.
     """
 
     temperature: float | None = 0.0
@@ -79,7 +79,7 @@ class Request:
     assistant_prefix: str = ""  # the start of the answer, which is given and not returned
     grammar: str = ""  # that the answer must follow, in Lark's syntax
     priority: float | None = None  # the time by which it should start. A request that has one may be left out of steps
-    gate: float | None = None  # score the probes after prefill, and generate nothing if `split` reaches this
+    probe_only: bool = False  # score the probes after prefill, and generate nothing
     by_line: bool = False  # send a delta for each finished line, with its `Line`
 
     # Set by failover.
@@ -127,13 +127,8 @@ class Line(NamedTuple):
     """
 
     text: str
-    sampled: int  # tokens that no grammar forced
-    nll: float  # summed over the sampled tokens
+    max_nll: float  # among the tokens that no grammar forced
     probe_scores: ProbeScores  # at the last sampled token
-
-
-def mean_nll(lines: Sequence[Line]) -> float:
-    return sum(line.nll for line in lines) / max(1, sum(line.sampled for line in lines))
 
 
 class Logprob(NamedTuple):
@@ -169,7 +164,7 @@ class Delta:
     provenance: tuple[Provenance, ...] = ()  # for each character of `text`, if the request is live
     lines: tuple[Line, ...] = ()  # if the request is by line
     calls: tuple[Call, ...] = ()  # in the last delta
-    probe_scores: ProbeScores = field(default_factory=dict)  # after prefill, if the request has a gate
+    probe_scores: ProbeScores = field(default_factory=dict)  # after prefill, if the request is only a probe
     thinks: bool = False  # whether the prompt lets the model think
     stand_in: bool = False  # whether the small model generated this because the large one was lost
 

@@ -1,7 +1,7 @@
 """Bounds the work that has been let in and the time that it may take."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 from skelter.deployments.errors import ApiError
@@ -10,21 +10,25 @@ from skelter.deployments.errors import ApiError
 class Admission:
     def __init__(self, limit: int) -> None:
         self._limit, self._closed = limit, False
-        self._inside: dict[asyncio.Timeout, int] = {}
+        self._inside: dict[asyncio.Timeout, Callable[[], int]] = {}
 
     @property
     def sequences(self) -> int:
-        return sum(self._inside.values())
+        return sum(sequences() for sequences in self._inside.values())
+
+    def spare(self) -> int:
+        """How many more nodes running graphs may start. They leave half of the limit to new requests."""
+        return self._limit // 2 - self.sequences
 
     def check_open(self) -> None:
         if self._closed:
             raise ApiError(503, "The server is shutting down.", "shutting_down")
 
     @asynccontextmanager
-    async def admit(self, sequences: int, seconds: float) -> AsyncIterator[None]:
-        """A request that is larger than the limit gets in when it would be alone."""
+    async def admit(self, sequences: Callable[[], int], seconds: float) -> AsyncIterator[None]:
+        """`sequences` is what the request takes up at each moment. One that is over the limit gets in when alone."""
         self.check_open()
-        if self._inside and self.sequences + sequences > self._limit:
+        if self._inside and self.sequences + sequences() > self._limit:
             raise ApiError(429, f"The server is at its limit of {self._limit} requests.", "rate_limit_exceeded")
         deadline = asyncio.timeout(seconds)
         try:

@@ -12,10 +12,10 @@ from skelter.deployments.coordinator import Coordinator
 from skelter.deployments.http.uploads import SPARE_UPLOADS
 from skelter.deployments.replicas.rank_group import bundles
 from skelter.deployments.replicas.replica import ModelReplica
-from skelter.deployments.resources import calibrated_pair, engine_configs, local_gpus
+from skelter.deployments.resources import calibration_of, engine_configs, local_gpus
 from skelter.deployments.settings import Settings, replica_range
 from skelter.engine.config import EngineConfig
-from skelter.routing.difficulty import Pair
+from skelter.routing.certificate import Calibration
 from skelter.routing.load import Size
 
 NAME = "skelter"
@@ -30,14 +30,14 @@ def build(settings: Settings) -> serve.Application:
     large, small = engine_configs(settings, count_gpus(settings))
     return assemble(
         settings,
-        calibrated_pair(large, small),
+        calibration_of(large, small),
         model_deployment(settings, "large", large).bind(large, "large"),
         model_deployment(settings, "small", small).bind(small, "small") if small else None,
     )
 
 
 def assemble(
-    settings: Settings, pair: Pair, large: serve.Application, small: serve.Application | None
+    settings: Settings, calibration: Calibration, large: serve.Application, small: serve.Application | None
 ) -> serve.Application:
     options = _options(settings) | _scaling(settings.coordinators, settings.max_requests / 2)
     # When a model is scaled down its requests are resumed elsewhere, but a coordinator's would be lost.
@@ -45,7 +45,7 @@ def assemble(
         options["graceful_shutdown_timeout_s"] = max(settings.drain, settings.timeout)
     ingress = serve.ingress()(Coordinator)
     coordinator = serve.deployment(ingress, name="coordinator", ray_actor_options={"num_cpus": 0}, **options)
-    application: serve.Application = coordinator.bind(settings, pair, large, small)
+    application: serve.Application = coordinator.bind(settings, calibration, large, small)
     return application
 
 

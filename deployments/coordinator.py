@@ -29,24 +29,29 @@ from skelter.deployments.replicas.fleet import Fleet, identify_chat
 from skelter.deployments.replicas.pool import Pool
 from skelter.deployments.settings import Settings
 from skelter.graph.answer import Answer
+from skelter.graph.dag import invalid_graph
 from skelter.graph.planners.base import Mode, PlanOptions
-from skelter.routing.difficulty import Pair
+from skelter.routing.certificate import Calibration
 from skelter.routing.load import Size
 from skelter.schemas.sandbox import Sandbox
 from skelter.schemas.source import SchemaError, SchemaSpec
 
-Rules = Mapping[str | None, JsonRule]  # by the name of a tool. The answer's own is under None
+Rules = Mapping[tuple[str | None, str | None], JsonRule]  # by a node's id and a tool's name. The answer's has neither
 
 _CHOICE_SEED_SHIFT = 56  # bits. Each choice of a seeded request samples from a stream of its own
 
 
 class Coordinator:
     def __init__(
-        self, settings: Settings, pair: Pair, large: DeploymentHandle[Any], small: DeploymentHandle[Any] | None
+        self,
+        settings: Settings,
+        calibration: Calibration,
+        large: DeploymentHandle[Any],
+        small: DeploymentHandle[Any] | None,
     ) -> None:
         check_cluster(settings)
         keep_replica_on_loopback()
-        self._settings, self._pair, self._created = settings, pair, int(time.time())
+        self._settings, self._calibration, self._created = settings, calibration, int(time.time())
         self._name = serve.get_replica_context().replica_id.unique_id
         self._coordinators = handle_to_own_deployment()
         self._admission, self._metrics, self._sandbox = Admission(settings.max_requests), Metrics(), Sandbox()
@@ -101,28 +106,33 @@ class Coordinator:
         if live and not stream:
             raise InvalidRequest("Invalid request: skelter.live needs stream to be true.", param="skelter.live")
         quality = self._settings.quality if query.options.quality is None else query.options.quality
-        options = replace(query.options, mode=self._mode(query.model), quality=quality)
+        options = replace(query.options, mode=self._mode(query.model), quality=quality, calibration=self._calibration)
+        for node in options.nodes:
+            if node.model and node.model not in self._pools:
+                raise invalid_graph(f"Node {node.id!r} asks for the {node.model} model, and this server has none.")
         seconds = min(self._settings.timeout, query.timeout or self._settings.timeout)
         rules = await self._compile(query.schemas, query.requests[0].cache_salt, seconds)
+        options = replace(options, nodes=[replace(node, schema=rules.get((node.id, None))) for node in options.nodes])
         answers = [each for request in query.requests for each in self._answers(_with_rules(request, rules), options)]
-        admission = self._admission.admit(sum(answer.sequences for answer in answers), seconds)
+        admission = self._admission.admit(lambda: sum(answer.sequences for answer in answers), seconds)
         return Completion(answers, body.encoder(), admission, self._metrics, stream, live, _unenforced(rules))
 
     async def _compile(self, specs: Sequence[SchemaSpec], salt: str, seconds: float) -> Rules:
         if not specs:
             return {}
         try:
-            async with self._admission.admit(1, seconds):
+            async with self._admission.admit(lambda: 1, seconds):
                 rules = await self._sandbox.compile(list(specs), salt)
         except SchemaError as error:
             raise InvalidRequest(error.sentence, "invalid_schema") from None
-        return {spec.tool: rule for spec, rule in zip(specs, rules, strict=True)}
+        return {(spec.node, spec.tool): rule for spec, rule in zip(specs, rules, strict=True)}
 
     def _answers(self, request: Request, options: PlanOptions) -> list[Answer]:
         chat, answers = identify_chat(request), []
         for number in range(options.choices):
             fleet = Fleet(self._pools, chat, options, self._metrics.count_tokens)
-            answers.append(Answer(request.with_seed_offset(number << _CHOICE_SEED_SHIFT), options, fleet, self._pair))
+            own = request.with_seed_offset(number << _CHOICE_SEED_SHIFT)
+            answers.append(Answer(own, options, fleet, self._admission.spare))
         return answers
 
     def _mode(self, name: str) -> Mode:
@@ -167,13 +177,14 @@ class Coordinator:
 def _with_rules(request: Request, rules: Rules) -> Request:
     if not rules:
         return request
-    arguments = {tool: rule for tool, rule in rules.items() if tool}
-    return replace(request, schema=rules.get(None), tools=request.tools and replace(request.tools, arguments=arguments))
+    arguments = {tool: rule for (_, tool), rule in rules.items() if tool}
+    tools = request.tools and replace(request.tools, arguments=arguments)
+    return replace(request, schema=rules.get((None, None)), tools=tools)
 
 
 def _unenforced(rules: Rules) -> list[Json]:
     return [
-        {"tool": tool, "keyword": pointer.rpartition("/")[2], "path": pointer}
-        for tool, rule in rules.items()
+        {"tool": tool, "keyword": pointer.rpartition("/")[2], "path": pointer, **({"node": node} if node else {})}
+        for (node, tool), rule in rules.items()
         for pointer in rule.unenforced
     ]

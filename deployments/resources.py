@@ -5,7 +5,7 @@ from dataclasses import replace
 from skelter.deployments.settings import Settings, replica_range
 from skelter.engine.config import EngineConfig
 from skelter.engine.loading.names import base_name, default_draft
-from skelter.routing.difficulty import Pair
+from skelter.routing.certificate import Calibration, Certificate
 from skelter.spec import profile
 
 _LARGE_SHARE = 0.75  # of a GPU that both models use
@@ -57,9 +57,14 @@ def engine_configs(settings: Settings, gpus: int) -> tuple[EngineConfig, EngineC
     return large, small and replace(small, profile=profile.find(base_name(small.model)))
 
 
-def calibrated_pair(large: EngineConfig, small: EngineConfig | None) -> Pair:
-    fit = profile.fit_for(large.profile.pairs, base_name(small.model)) if large.profile and small else None
-    return Pair(**fit.model_dump(by_alias=False)) if fit else Pair()
+def calibration_of(large: EngineConfig, small: EngineConfig | None) -> Calibration:
+    if not large.profile:
+        return Calibration()
+    fits = profile.fit_for(large.profile.certificates, base_name(small.model)) if small else None
+    return Calibration(
+        {kind: fit.is_as_good for kind, fit in large.profile.lists.items()},
+        {kind: Certificate(**fit.model_dump()) for kind, fit in (fits or {}).items()},
+    )
 
 
 def local_gpus(settings: Settings) -> int:

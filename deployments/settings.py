@@ -49,10 +49,10 @@ class Settings(BaseSettings):
         min_length=1,
         description="The large model: a hub id, a folder, a GGUF file or ORG/REPO:Q4_K_M.",
     )
-    small: OptionalModel = Field(f"{_FAMILY}-360M-Instruct", description="The model for easy graph nodes, or none.")
+    small: OptionalModel = Field(f"{_FAMILY}-360M-Instruct", description="The model for easy items and nodes, or none.")
     draft: OptionalModel = Field("auto", description="Drafts for the large model, or none. auto picks one by its name.")
     quality: float | None = Field(
-        None, ge=0, le=1, description="Under 1, auto may split answers or use the small model: faster, but weaker."
+        None, ge=0, le=1, description="The share of items that must agree with the large model. 0.98 if unset."
     )
     profile: Path | None = Field(None, description="The large model's calibration profile. Found by name if unset.")
     dtype: DType = Field("auto", description="The number format; auto is the fastest that the hardware has.")

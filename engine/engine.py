@@ -5,7 +5,6 @@ import time
 from bisect import insort
 from collections.abc import Iterator
 from functools import partial
-from math import inf
 from operator import attrgetter
 
 from skelter.core.types import Delta, Request
@@ -14,7 +13,7 @@ from skelter.engine.drafting.drafter import NO_DRAFT, Draft, Drafter, record_acc
 from skelter.engine.input_processor import InputProcessor
 from skelter.engine.model_runner import ModelRunner
 from skelter.engine.sampling.sampler import Logits
-from skelter.engine.scheduler import MAX_RUNNING, max_prefill_chunk, max_running_nodes, runnable, schedule
+from skelter.engine.scheduler import MAX_RUNNING, in_turn, max_prefill_chunk, max_running_nodes, runnable, schedule
 from skelter.engine.sequence import Sequence
 from skelter.engine.setup import Setup
 from skelter.spec.budget import Budget
@@ -191,6 +190,7 @@ class Engine:
     def _schedule(self, batch: list[Sequence]) -> Scheduled:
         pending = [sequence.pending for sequence in batch]
         awaited = [self._awaited.get(sequence, sequence.pending) for sequence in batch]
+        awaited = in_turn(awaited, [sequence.has_priority for sequence in batch])
         counts = schedule(pending, MAX_BATCH_TOKENS, max_prefill_chunk(self.runner.cost), awaited)
         return {sequence: count for sequence, count in zip(batch, counts, strict=True) if count}
 
@@ -215,13 +215,12 @@ class Engine:
 
     def _advance(self, sequence: Sequence, draft: Draft, logits: list[Logits]) -> Delta:
         """`logits` has a row for the newest token, then one for each node of the draft."""
-        score_probes, gate = partial(self.runner.score_probes, sequence.page_table), sequence.request.gate
-        if gate is not None and not sequence.generated:
+        score_probes = partial(self.runner.score_probes, sequence.page_table)
+        if sequence.request.probe_only:
             # The probes were fitted on the state from which an answer starts, and say nothing before thinking.
             sequence.probe_scores = {} if sequence.thinks else score_probes(sequence.length - 1)
-            if sequence.probe_scores.get("split", -inf) >= gate:
-                sequence.finish_reason = "gate"
-                return sequence.take_delta(score_probes)
+            sequence.finish_reason = "probed"
+            return sequence.take_delta(score_probes)
         self._verify(sequence, draft, logits)
         while not sequence.finish_reason and sequence.forced is not None:
             sequence.append(sequence.forced)

@@ -1,6 +1,7 @@
 """Shares a step's token budget among sequences. There are no prefill and decode phases, only tokens to compute."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from math import ceil
 
 from skelter.spec.step_cost import StepCost
@@ -31,6 +32,12 @@ def runnable(has_priority: Sequence[bool], max_nodes: int) -> list[int]:
     nodes = [index for index, is_node in enumerate(has_priority) if is_node]
     held_back = set(nodes[max_nodes:])
     return [index for index in range(len(has_priority)) if index not in held_back]
+
+
+def in_turn(awaited: Sequence[int], has_priority: Sequence[bool]) -> list[int]:
+    """A node counts as no shorter than the prompts before it, or a long list's items would pass them for ever."""
+    longest = accumulate(awaited, max)
+    return [most if is_node else own for own, most, is_node in zip(awaited, longest, has_priority, strict=True)]
 
 
 def schedule(pending: Sequence[int], max_tokens: int, max_prefill: int, awaited: Sequence[int] = ()) -> list[int]:

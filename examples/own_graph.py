@@ -6,7 +6,7 @@ import sys
 from openai import OpenAI
 
 NODES = [
-    {"id": "france", "prompt": "What is the capital of France?", "difficulty": 0.1},  # the small model may take it
+    {"id": "france", "prompt": "What is the capital of France?", "model": "small"},
     {"id": "japan", "prompt": "What is the capital of Japan?"},
     {"id": "both", "prompt": "Which two cities are named above?", "needs": ["france", "japan"]},
 ]

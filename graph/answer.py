@@ -1,58 +1,64 @@
 """One answer to one request: a planner's text, then its calls and its end."""
 
-from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import aclosing, contextmanager
 
 from skelter.core.events import End, Event, Text, Usage
 from skelter.core.stops import StopScanner
-from skelter.core.types import Json, Provenance, Request
+from skelter.core.types import InvalidRequest, Json, Provenance, Request
 from skelter.graph.composer import Composer
+from skelter.graph.dag import MAX_NODES
 from skelter.graph.execution import Execution
-from skelter.graph.models import Models
-from skelter.graph.planners.base import PlanOptions, Route
-from skelter.graph.planners.selection import choose_planner, required_quality
+from skelter.graph.models import Models, count_tokens
+from skelter.graph.node_run import NodeRun
+from skelter.graph.planners.base import Planner, PlanOptions, Route
+from skelter.graph.planners.selection import choose_planner
 from skelter.graph.trace import describe
-from skelter.routing.difficulty import Pair
 from skelter.routing.load import Size
-from skelter.routing.placement import Router
 
 
 class Answer:
-    """Use one of `events` and `plan`, once. Both raise InvalidRequest, and so may the constructor."""
+    """Use one of `events` and `plan`, once. Both raise InvalidRequest."""
 
-    def __init__(self, request: Request, options: PlanOptions, models: Models, pair: Pair) -> None:
-        self._request, self._models = request, models
-        self._execution = Execution(models, Router(pair, required_quality(request, options)), options.named_model)
+    def __init__(self, request: Request, options: PlanOptions, models: Models, spare: Callable[[], int]) -> None:
+        """`spare` says how many more nodes the server has room for."""
+        self._request, self._options, self._models = request, options, models
+        self._execution = Execution(models, max(1, len(options.nodes)), spare)
         self._composer = Composer(self._execution, request.live)
-        self._planner = choose_planner(request, options, self._execution)
+        self._planner: Planner | None = None
+        self._traced_to_end: set[str] = set()
 
     async def plan(self) -> None:
         """Decide all that can be decided without answering. `trace` then shows it."""
-        await self._execution.dry_run(await self._planner.plan())
+        with self._naming_graph():
+            self._planner = await choose_planner(self._request, self._options, self._execution)
+            await self._execution.dry_run(await self._planner.plan())
 
     async def events(self) -> AsyncGenerator[Event]:
         """Closing the stream stops every node."""
         composer, stops = self._composer, _Stops(self._request.stop)
         try:
-            async with aclosing(self._planner.write(composer)) as events:
-                async for event in events:
-                    # In text that is put together, a stop string may span nodes and headings, which no engine sees.
-                    if isinstance(event, Text) and not composer.stops_applied:
-                        event = stops.filter(event)
-                    if event.text or (isinstance(event, Text) and event.logprobs):
-                        yield event
-                    if stops.found:
-                        break
+            with self._naming_graph():
+                self._planner = planner = await choose_planner(self._request, self._options, self._execution)
+                async with aclosing(planner.write(composer)) as events:
+                    async for event in events:
+                        # In text that is put together, a stop string may span nodes and marks, which no engine sees.
+                        if isinstance(event, Text) and not composer.stops_applied:
+                            event = stops.filter(event)
+                        if event.text or (isinstance(event, Text) and event.logprobs):
+                            yield event
+                        if stops.found:
+                            break
         finally:
             self._execution.stop()
         if stops.found:
-            (shown,) = await self._models.count_tokens([stops.sent])
+            (shown,) = await count_tokens(self._models, [stops.sent])
             composer.tokens, composer.cut_off = composer.reasoning_tokens + shown, False
         elif (rest := stops.flush()).text:
             yield rest
         for call in composer.calls:
             yield call
-        yield End("length" if composer.cut_off else "tool_calls" if composer.calls else "stop", self._usage())
+        yield End("length" if composer.cut_off else "tool_calls" if composer.calls else "stop", self._usage(planner))
 
     def watch(self, on_change: Callable[[], object]) -> None:
         self._execution.on_change = on_change
@@ -64,11 +70,11 @@ class Answer:
 
     @property
     def sequences(self) -> int:
-        return self._planner.sequences
+        return self._execution.sequences
 
     @property
     def route(self) -> Route:
-        return self._planner.route
+        return self._planner.route if self._planner else "direct"
 
     @property
     def tokens(self) -> int:
@@ -76,17 +82,45 @@ class Answer:
 
     @property
     def node_models(self) -> list[Size]:
-        return [run.model for run in self._execution.runs.values()]
+        return [run.model for run in self._execution.runs.values() if run.start is not None and not run.node.expand]
 
     def trace(self, final: bool = True) -> Json:
-        """Only the final trace of a graph has its nodes' text. A live request's trace also has the time."""
-        now = self._execution.now() if self._request.live else 0.0
-        nodes = describe(self._execution.runs, with_text=final and self.route == "graph", now=now)
-        trace = {"route": self.route, "reason": self._planner.reason, "nodes": nodes}
+        """A graph's node has its text once it has ended. A live request's trace also has the time."""
+        now, runs, planner = self._execution.now() if self._request.live else 0.0, self._execution.runs, self._planner
+        is_partial = not final and len(runs) > MAX_NODES
+        shown = self._in_progress() if is_partial else list(runs.values())
+        nodes = describe(runs, shown, now)
+        for node, run in zip(nodes, shown, strict=True):
+            if self.route == "graph" and (final or run.end is not None):
+                node["text"] = run.text
+        trace: Json = {"route": self.route, "reason": planner and planner.reason, "nodes": nodes}
+        if planner and planner.sources is not None:
+            trace["sources"] = planner.sources
+        if is_partial:
+            trace["total_nodes"] = len(runs)
         return {**trace, "now": now} if self._request.live else trace
 
-    def _usage(self) -> Usage:
-        prompts, nodes = self._planner.prompt_counts(), [run.last.counts for run in self._execution.runs.values()]
+    def _in_progress(self) -> list[NodeRun]:
+        """Those that are running, or have ended since the last call. To repeat all in each chunk would be quadratic."""
+        runs = self._execution.runs.items()
+        shown = [run for id, run in runs if run.start is not None and id not in self._traced_to_end]
+        self._traced_to_end.update(run.node.id for run in shown if run.end is not None)
+        return [run for run in shown if run.end is not None or not run.node.expand]
+
+    @contextmanager
+    def _naming_graph(self) -> Iterator[None]:
+        """Tells of the way to ask about a text that is past the context."""
+        try:
+            yield
+        except InvalidRequest as error:
+            could_be_read = self._request.messages and self._options.mode != "graph" and not self._options.nodes
+            if error.code != "context_length_exceeded" or not could_be_read:
+                raise
+            hint = 'The model "graph" reads a longer document in parts.'
+            raise InvalidRequest(f"{error} {hint}", error.code, error.param) from None
+
+    def _usage(self, planner: Planner) -> Usage:
+        prompts, nodes = planner.prompt_counts(), [run.last.counts for run in self._execution.runs.values()]
         prediction_accepted = sum(counts.prediction_accepted for counts in nodes)
         return Usage(
             prompt=sum(counts.prompt for counts in prompts),

@@ -1,18 +1,21 @@
 """Joins the text of nodes into an answer, and keeps the answer's totals."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 from dataclasses import replace
+from sys import maxsize
 
 from skelter.core.events import Text, Thinking
 from skelter.core.types import Call
 from skelter.graph.dag import Node
 from skelter.graph.execution import Execution
+from skelter.graph.models import count_tokens
 from skelter.graph.node_run import NodeRun
 from skelter.graph.provenance import AnswerProvenance
 
 
 class Composer:
-    """A planner makes every event of its answer through `stream` or `passage`, in reading order."""
+    """A planner makes every event of its answer through `stream`, `entries` or `passage`, in reading order."""
 
     def __init__(self, execution: Execution, live: bool) -> None:
         self._execution, self._live = execution, live
@@ -52,6 +55,43 @@ class Composer:
                 shown += len(event.text)
         self.tokens += run.last.counts.tokens
         self.cut_off |= run.cut_off
+
+    async def entries(self, entries: Sequence[tuple[str, Node]], limit: int | None) -> AsyncGenerator[Text | Thinking]:
+        """Each node's text without its outer blanks, after its own lead-in, up to `limit` tokens in all."""
+        lead_ins = await count_tokens(self._execution.models, [lead_in for lead_in, _ in entries])
+        last_token = self.tokens + (limit or maxsize)
+        for (lead_in, node), lead_in_tokens in zip(entries, lead_ins, strict=True):
+            if self.tokens + lead_in_tokens >= last_token:
+                self.cut_off = True
+                return
+            self.tokens += lead_in_tokens
+            async for event in self._entry(lead_in, node, last_token - self.tokens):
+                yield event
+
+    async def _entry(self, lead_in: str, node: Node, limit: int) -> AsyncGenerator[Text | Thinking]:
+        """The node's own limit is higher, as it started before the earlier entries' lengths were known."""
+        if node.id not in self._execution.runs:
+            self._execution.add([node])
+        run, sent, used = self._execution.runs[node.id], 0, 0
+        self._streamed.append(run)
+        async with aclosing(self._execution.follow(node.id)) as events:
+            async for event in events:
+                text, counts = run.text, run.last.counts
+                if isinstance(event, Thinking):
+                    yield event
+                if (used := counts.reasoning + counts.shown) > limit:
+                    (ends,) = await self._execution.models.token_ends([text])
+                    text = text[: [0, *ends][: max(0, limit - counts.reasoning) + 1][-1]]
+                start, end = sent or len(text) - len(text.lstrip()), len(text.rstrip())
+                if end > start:
+                    yield self.passage("" if sent else lead_in, node.id, start, text[start:end])
+                    sent = end
+                if used > limit:
+                    break
+        if not sent:
+            yield self.passage(lead_in.rstrip(" "), node.id, 0, "")
+        self.tokens += min(limit, run.last.counts.reasoning + run.last.counts.shown)
+        self.cut_off |= run.cut_off or used > limit or not sent
 
     def passage(self, separator: str, id: str, start: int, text: str) -> Text:
         """`text` is the part of a node's passage from `start` on. The caller counts its tokens."""

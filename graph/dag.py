@@ -1,11 +1,16 @@
 """An answer's nodes, and the graph of what each needs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import networkx as nx
 
 from skelter.core.types import InvalidRequest, Request
+from skelter.routing.certificate import SmallTry
+from skelter.routing.load import Size
+
+MAX_NODES = 64  # that a caller may give. A graph of this size is still routed and traced as a whole
+MAX_GROWN_NODES = 2000  # that a list or a map may add to an answer
 
 _UNSET = Request("")
 
@@ -25,14 +30,22 @@ class Node:
     id: str
     title: str = ""
     needs: tuple[str, ...] = ()
-    difficulty: float = 1.0  # the chance that the small model's text would be worse than the large one's
-    request: Request = _UNSET  # the planner's copy of the user's. `prompts.node_request` adds the needed text
-    instruction: str = ""  # asked after the conversation. With none, the node continues the text that it needs
+    request: Request = _UNSET  # the planner's copy of the user's
+    complete: Callable[[Node, Sequence[str]], Request] | None = None  # puts the needed passages into that request
+    expand: Callable[[Node], list[Node]] | None = None  # the nodes that do its work, for a map
+    model: Size | None = None  # if the caller has named one
+    small_try: SmallTry | None = None
+    difficulty: float = 1.0  # for the trace: the chance that the small model's text would not do
     heading: str = ""  # the start of its text, which is given and not generated
     false_start: FalseStart | None = None
+    prompt_tokens: int = 0  # expected, besides the conversation and the needed passages
     expected_tokens: int = 100
+    excerpt: bool = False  # its messages hold only parts of the caller's
     urgent: bool = False  # the reader is waiting for its text, so an engine never leaves it out of a step
     optional: bool = False  # if the model refuses its prompt, it is left empty and the answer goes on
+
+    def request_after(self, needed: Sequence[str]) -> Request:
+        return self.complete(self, needed) if self.complete else self.request
 
 
 def invalid_graph(message: str) -> InvalidRequest:
@@ -54,4 +67,12 @@ def to_dag(nodes: Sequence[Node]) -> nx.DiGraph[str]:
     if not nx.is_directed_acyclic_graph(dag):
         cycle = [edge[0] for edge in nx.find_cycle(dag)]
         raise invalid_graph(f"The nodes form a cycle: {' -> '.join(map(repr, [*cycle, cycle[0]]))}.")
+    return dag
+
+
+def subgraph(nodes: Collection[Node]) -> nx.DiGraph[str]:
+    """Of some of a graph's nodes, with the edges among them."""
+    dag: nx.DiGraph[str] = nx.DiGraph()
+    dag.add_nodes_from(node.id for node in nodes)
+    dag.add_edges_from((need, node.id) for node in nodes for need in node.needs if need in dag)
     return dag

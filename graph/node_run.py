@@ -1,5 +1,6 @@
 """The state of one node, from its placement to its last token."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from skelter.core.types import Delta, Logprob, Provenance
@@ -11,6 +12,8 @@ from skelter.routing.placement import Placement
 @dataclass(slots=True)
 class NodeRun:
     node: Node
+    number: int = 0  # gives it a random stream of its own
+    parts: Sequence[NodeRun] | None = None  # of a map, once they are known
     model: Size = "large"
     reason: str = ""  # for the choice of model
     placement: Placement | None = None

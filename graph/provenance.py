@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from skelter.core.types import Provenance
 from skelter.graph.node_run import NodeRun
+from skelter.graph.prompts import continuing
 
 _FIXED = Provenance("fixed")
 
@@ -30,7 +31,9 @@ class AnswerProvenance:
         added = []
         for offset in range(start, start + length):
             entry = run.provenance[offset - heading] if offset >= heading else _FIXED
-            if entry.within == "turn":
+            if run.node.excerpt and entry.within is not None:
+                entry = Provenance(entry.source)
+            elif entry.within == "turn":
                 in_own_passage = id, entry.offset - len(run.assistant_prefix) + heading
                 found = self._offsets.get(self._prefixes[id].get(entry.offset, in_own_passage))
                 entry = Provenance(entry.source) if found is None else Provenance(entry.source, "answer", found)
@@ -43,7 +46,7 @@ class AnswerProvenance:
 def _prefix_locations(runs: Mapping[str, NodeRun], run: NodeRun) -> dict[int, Location]:
     """For each offset in a node's assistant prefix that holds another node's text, where that character is from."""
     locations, end = dict[int, Location](), 0
-    for need in run.node.needs if run.assistant_prefix else ():
+    for need in run.node.needs if run.node.complete is continuing else ():
         passage = runs[need].passage
         given, skipped = passage.strip(), len(passage) - len(passage.lstrip())
         start = run.assistant_prefix.index(given, end)

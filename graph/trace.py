@@ -1,24 +1,25 @@
 """What a response says about its nodes."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from skelter.core.types import Json
-from skelter.graph.dag import to_dag
+from skelter.graph.dag import subgraph
 from skelter.graph.node_run import NodeRun
 from skelter.routing.critical_path import slack
 
 
-def describe(runs: Mapping[str, NodeRun], with_text: bool, now: float = 0.0) -> list[Json]:
-    dag = to_dag([run.node for run in runs.values()])
-    slacks = slack(dag, {id: _duration(runs, run, now) for id, run in runs.items()})
+def describe(runs: Mapping[str, NodeRun], shown: Collection[NodeRun], now: float = 0.0) -> list[Json]:
+    """Of the runs that are shown. The critical path is the one among those."""
+    dag = subgraph([run.node for run in shown])
+    slacks = slack(dag, {run.node.id: _duration(runs, run, now) for run in shown}) if shown else {}
     return [
         {
-            "id": id,
+            "id": run.node.id,
             "title": run.node.title,
             "needs": list(run.node.needs),
             "difficulty": round(run.node.difficulty, 3),
-            "critical": not slacks[id],
-            "slack": round(slacks[id], 4),
+            "critical": not slacks[run.node.id],
+            "slack": round(slacks[run.node.id], 4),
             "model": run.model,
             "reason": run.reason,
             "start": run.start,
@@ -27,9 +28,8 @@ def describe(runs: Mapping[str, NodeRun], with_text: bool, now: float = 0.0) -> 
             "steps": run.last.counts.steps,
             "drafted": run.last.counts.drafted,
             "accepted": run.last.counts.accepted,
-            **({"text": run.text} if with_text else {}),
         }
-        for id, run in runs.items()
+        for run in shown
     ]
 
 

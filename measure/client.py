@@ -62,6 +62,7 @@ class Reply:
     route: str | None = None
     reason: str | None = None
     nodes: list[Json] = field(default_factory=list)
+    sources: list[Json] = field(default_factory=list)
 
     def total(self, count: str, model: str | None = None) -> int:
         return sum(node[count] for node in self.nodes if model in (None, node["model"]))
@@ -145,6 +146,7 @@ async def complete(
                 usage = chunk.get("usage") or usage
                 if trace := chunk.get("skelter"):
                     reply.route, reply.reason, reply.nodes = trace["route"], trace["reason"], trace["nodes"]
+                    reply.sources = trace.get("sources", [])
         reply.seconds = time.perf_counter() - started
         if not usage:
             raise ServerError("the stream ended with no usage, so it is unfinished or its tokens cannot be counted")

@@ -1,25 +1,12 @@
 """How good a run's answers are: against a workload's labels, and against the large model's direct answers."""
 
 import random
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from skelter.measure.run import Result, Sample
-
-_NUMBER = re.compile(r"(?<![\d.])-?\d[\d,]*(?:\.\d+)?")
-_OPTION = re.compile(r"\b(?!A [a-z])[A-E]\b")  # not the article
-
-
-def is_right(text: str, answer: str) -> bool:
-    """The last number in the text, the first option's letter, or else the answer anywhere in it."""
-    if _NUMBER.fullmatch(answer):
-        values = [float(number.replace(",", "")) for number in (answer, *_NUMBER.findall(text)[-1:])]
-        return values[1:] == values[:1]
-    if _OPTION.fullmatch(answer):
-        return _OPTION.findall(text)[:1] == [answer]
-    return answer.casefold() in text.casefold()
+from skelter.measure.scoring import is_right, item_scores
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +55,7 @@ def comparisons(results: Sequence[Result]) -> list[Comparison]:
 
 
 def figures(result: Result, direct: Result | None) -> dict[str, float | None]:
-    def mean(values: Sequence[bool]) -> float | None:
+    def mean(values: Sequence[float]) -> float | None:
         return fmean(values) if values else None
 
     def ratio(top: float, bottom: float) -> float | None:
@@ -84,7 +71,13 @@ def figures(result: Result, direct: Result | None) -> dict[str, float | None]:
         "recall": mean([each.route == "graph" for each in labelled if each.conversation.splittable]),
         "large_share": ratio(written - sum(each.total("tokens", "small") for each in result.samples), written),
         "accuracy": mean([is_right(each.text, answer) for each in firsts if (answer := each.conversation.answer)]),
+        "item_score": mean([score for each in firsts for score in _item_scores(each)]),
         "length": ratio(sum(ours.tokens for ours, _ in pairs), sum(other.tokens for _, other in pairs)),
         "time": ratio(sum(ours.seconds for ours, _ in pairs), sum(other.seconds for _, other in pairs)),
         "no_worse": mean(result.no_worse),
     }
+
+
+def _item_scores(sample: Sample) -> list[float]:
+    conversation = sample.conversation
+    return item_scores(sample.text, conversation.items, conversation.answers) if conversation.answers else []

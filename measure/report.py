@@ -18,7 +18,7 @@ _SPEED = {
     "tokens_per_step": ("tokens/step", "{:.2f}"),
 }
 _QUALITY = dict.fromkeys(("split", "precision", "recall", "large_share", "accuracy", "no_worse"), "{:.0%}")
-_QUALITY |= dict.fromkeys(("length", "time"), "{:.2f}x")
+_QUALITY |= {"item_score": "{:.2f}"} | dict.fromkeys(("length", "time"), "{:.2f}x")
 
 
 class Table(NamedTuple):

@@ -32,6 +32,8 @@ class Conversation(BaseModel):
     system: str = ""
     max_tokens: PositiveInt = 256
     answer: str | None = None  # to the first turn: a number or an option's letter
+    items: tuple[str, ...] = ()  # of a list in the first turn, for scoring
+    answers: tuple[str, ...] = ()  # to each of those
     splittable: bool | None = None
 
     @model_validator(mode="before")
@@ -58,6 +60,8 @@ class Conversation(BaseModel):
 
     @model_validator(mode="after")
     def _can_be_sent(self) -> Self:
+        if self.answers and len(self.items) != len(self.answers):
+            raise ValueError(f"it has {len(self.answers)} answers for {len(self.items)} items")
         if not self.messages:
             _checked({**self.fields, "messages": self.first_messages})
         return self

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import networkx as nx
 
 from skelter.routing.critical_path import remaining, slack
-from skelter.routing.difficulty import Pair, required_chance
 from skelter.routing.load import Load, Size
 
 LARGE_ONLY = "no small model is known to write it as well"
@@ -19,7 +18,7 @@ _BIG_GRAPH_DELAY = 10  # a bigger graph's priorities are put back by this many t
 class NodeEstimate:
     prompt: int  # tokens to prefill
     tokens: int  # to decode
-    difficulty: float
+    redo: float  # the chance that the small model's text would not be kept. 1 if that model may not try
     left: float | None = None  # seconds to its end, once it has started
 
 
@@ -29,57 +28,49 @@ class Placement:
     replica: int  # an index into the loads
     priority: float
     seconds: float
-    required_chance: float  # that a text of the small model's must exceed to be kept
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
-class Router:
-    pair: Pair
-    min_quality: float  # the least chance that a text of the small model's is as good as the large one's
+def dispatch(
+    dag: nx.DiGraph[str],
+    estimates: Mapping[str, NodeEstimate],
+    ready: Collection[str],
+    loads: Sequence[Load],
+    began: float,
+) -> Iterator[Placement]:
+    """Longest remaining path first. Each choice sees the load that those before it have added."""
+    loads = list(loads)
+    due = priorities(dag, estimates, loads[0], began)
+    times = durations(estimates, loads, due)
+    slacks = slack(dag, times)
+    for node in sorted(ready, key=due.__getitem__):
+        replica, seconds, reason = _choose(estimates[node], due[node], slacks[node], loads)
+        yield Placement(node, replica, due[node], seconds, reason)
+        loads[replica] = loads[replica].with_node(estimates[node].prompt, due[node])
+        if loads[replica].size == "small":  # the critical path may now run elsewhere
+            times[node] = seconds
+            slacks = slack(dag, times)
 
-    def dispatch(
-        self,
-        dag: nx.DiGraph[str],
-        estimates: Mapping[str, NodeEstimate],
-        ready: Collection[str],
-        loads: Sequence[Load],
-        began: float,
-    ) -> Iterator[Placement]:
-        """Longest remaining path first. Each choice sees the load that those before it have added."""
-        loads = list(loads)
-        due = priorities(dag, estimates, loads[0], began)
-        times = durations(estimates, loads, due)
-        slacks = slack(dag, times)
-        for node in sorted(ready, key=due.__getitem__):
-            required = required_chance(self.min_quality, len(nx.descendants(dag, node)))
-            replica, seconds, reason = self._choose(estimates[node], due[node], slacks[node], required, loads)
-            yield Placement(node, replica, due[node], seconds, required, reason)
-            loads[replica] = loads[replica].with_node(estimates[node].prompt, due[node])
-            if loads[replica].size == "small":  # the critical path may now run elsewhere
-                times[node] = seconds
-                slacks = slack(dag, times)
 
-    def _choose(
-        self, estimate: NodeEstimate, priority: float, node_slack: float, required: float, loads: Sequence[Load]
-    ) -> tuple[int, float, str]:
-        """The replica, the seconds that it should take, and the reason."""
-        on_large, large = soonest(loads, "large", estimate, priority)
-        kept = self.pair.kept_share(estimate.difficulty, required)
-        if not kept or all(load.size == "large" for load in loads):
-            return large, on_large, LARGE_ONLY
-        on_small, small = soonest(loads, "small", estimate, priority)
-        # Once the large model is saturated, the measured step costs include the cost of sharing cores.
-        if loads[small].shares_cores_with(loads[large]) and not loads[large].saturated:
+def _choose(estimate: NodeEstimate, priority: float, spare: float, loads: Sequence[Load]) -> tuple[int, float, str]:
+    """The replica, the seconds that it should take, and the reason. `spare` is the node's slack."""
+    on_large, large = soonest(loads, "large", estimate, priority)
+    if estimate.redo == 1 or all(load.size == "large" for load in loads):
+        return large, on_large, LARGE_ONLY
+    on_small, small = soonest(loads, "small", estimate, priority)
+    if loads[small].shares_cores_with(loads[large]):
+        if not loads[large].saturated:
             return large, on_large, "the models share their cores, and the large one's batch has room"
-        if node_slack and not loads[large].saturated:
-            return large, on_large, "it has slack, and the large model has room"
-        on_small += (1 - kept) * on_large  # a text that is not kept is redone
-        if on_small >= on_large + node_slack:
-            return large, on_large, "the large model finishes it sooner"
-        if node_slack:
-            return small, on_small, "it has slack, and the large model is saturated"
-        return small, on_small, "the small model finishes it sooner"
+        if loads[small].token_time >= (1 - estimate.redo) * loads[large].token_time:
+            return large, on_large, "the models share their cores, and the small one would cost more than it saves"
+    if spare and not loads[large].saturated:
+        return large, on_large, "it has slack, and the large model has room"
+    on_small += estimate.redo * on_large
+    if on_small >= on_large + spare:
+        return large, on_large, "the large model finishes it sooner"
+    if spare:
+        return small, on_small, "it has slack, and the large model is saturated"
+    return small, on_small, "the small model finishes it sooner"
 
 
 def soonest(loads: Sequence[Load], size: Size, estimate: NodeEstimate, priority: float) -> tuple[float, int]:

@@ -8,7 +8,8 @@ from typing import Any
 class SchemaSpec:
     schema: dict[str, Any]
     strict: bool = True  # enforce it in full, or refuse it
-    tool: str | None = None  # whose parameters it describes; otherwise it is the answer's
+    tool: str | None = None  # whose parameters it describes
+    node: str | None = None  # whose text it describes. With neither, it is the answer's
 
 
 class SchemaError(ValueError):

@@ -2,14 +2,17 @@
 
 import json
 import os
+from operator import not_
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
     FiniteFloat,
+    JsonValue,
     NonNegativeInt,
     PositiveInt,
     ValidationError,
@@ -20,6 +23,7 @@ HEADS = 50
 
 Weight = Annotated[float, Field(ge=-100, le=100)]
 Weights = tuple[Weight, Weight, Weight, Weight]  # of `acceptance.copy_features`
+Rising = Annotated[tuple[FiniteFloat, ...], AfterValidator(lambda values: tuple(sorted(values)))]
 
 
 class ProfileError(ValueError):
@@ -52,20 +56,28 @@ class Probe(_Strict):
     bias: FiniteFloat
 
 
-class PairFit(_Strict):
-    """When a small model's text is as good as this one's. `routing.difficulty.Pair` says what the numbers mean."""
+class ListFit(_Strict):
+    """The mean score of an item, in lists of one kind that were answered directly and then split."""
 
-    model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
+    items: PositiveInt
+    direct: float = Field(ge=0, le=1)
+    split: float = Field(ge=0, le=1)
 
-    bias: Weight
-    plan_weight: Weight
-    nll_weight: Weight = Field(alias="doubt_weight")  # the aliases are the keys in a file
-    nlls: tuple[Weight, ...] = Field(alias="doubts", min_length=1)
-    whole: float = Field(ge=0, le=1)
+    @property
+    def is_as_good(self) -> bool:
+        return self.split >= self.direct
+
+
+class CertificateFit(_Strict):
+    """`routing.certificate.Certificate` says what the numbers mean."""
+
+    items: PositiveInt
+    disagreements: Rising
+    quantiles: Rising = Field(min_length=1)
 
 
 class Profile(_Strict):
-    version: Literal[1, 2] = 2  # 1 has no probes and no pairs
+    version: Literal[1, 2, 3] = 3  # 1 has no probes, and 2 no lists and no certificates
     model: str
     layers: PositiveInt
     heads_per_layer: PositiveInt
@@ -73,8 +85,10 @@ class Profile(_Strict):
     induction_heads: list[tuple[NonNegativeInt, NonNegativeInt]] = Field(min_length=1)
     copies: CopyFit = CopyFit()
     drafts: dict[str, DraftFit] = {}  # by the draft model's short name
-    pairs: dict[str, PairFit] = {}  # by the small model's
-    probes: dict[Literal["split", "verdict", "builds"], Probe] = {}
+    lists: dict[str, ListFit] = {}  # by kind
+    certificates: dict[str, dict[str, CertificateFit]] = {}  # by the small model's short name, then by kind of list
+    probes: dict[str, Probe] = {}
+    pairs: dict[str, JsonValue] = Field({}, exclude_if=not_)  # version 2's fit of a small model, which is not used
 
     @model_validator(mode="after")
     def _within_the_model(self) -> Self:

@@ -10,14 +10,13 @@ import networkx as nx
 
 from skelter.engine.batch import MAX_BATCH_TOKENS
 from skelter.engine.scheduler import MAX_RUNNING, max_prefill_chunk, max_running_nodes, runnable, schedule
-from skelter.routing.difficulty import Pair
 from skelter.routing.load import Load, Size
 from skelter.routing.placement import NodeEstimate, Placement
 from skelter.spec.step_cost import StepCost
 
 Dispatch = Callable[
     ["nx.DiGraph[str]", Mapping[str, NodeEstimate], list[str], Sequence[Load], float], Iterable[Placement]
-]  # as Router.dispatch
+]  # as `placement.dispatch`
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +24,7 @@ class Graph:
     dag: nx.DiGraph[str]
     expected: dict[str, NodeEstimate]  # what the router is told
     tokens: dict[str, int]  # what each node turns out to take
-    nlls: dict[str, float]  # the small model's, should it write the node
+    redone: frozenset[str] = frozenset()  # the nodes for which the small model's text would not be kept
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,8 +77,8 @@ class Outcome:
 class Simulation:
     """Without `ordered`, replicas ignore priorities: nodes are served as they come, as many at once as fit."""
 
-    def __init__(self, machines: Sequence[Machine], pair: Pair, dispatch: Dispatch, ordered: bool = True) -> None:
-        self._replicas, self._pair, self._dispatch = [_Replica(each) for each in machines], pair, dispatch
+    def __init__(self, machines: Sequence[Machine], dispatch: Dispatch, ordered: bool = True) -> None:
+        self._replicas, self._dispatch = [_Replica(each) for each in machines], dispatch
         self._ordered, self._now, self._order = ordered, 0.0, count()
         self._events: list[tuple[float, int, Callable[[], None]]] = []
         self._seconds: list[float] = []
@@ -140,9 +139,7 @@ class Simulation:
 
     def _finish(self, request: _Request, placement: Placement, size: Size) -> None:
         node, graph = placement.node, request.graph
-        if size == "small" and not self._pair.keeps(
-            graph.expected[node].difficulty, graph.nlls[node], placement.required_chance
-        ):
+        if size == "small" and node in graph.redone:
             large = [each for each in self._replicas if each.machine.size == "large"]
             self._send(request, placement, min(large, key=lambda each: len(each.sequences)))
             return

@@ -25,7 +25,7 @@ def ask(
         Option("--file", "-f", metavar="FILE", help="Text to put before the question. May be repeated."),
     ] = None,
     url: Annotated[str | None, Option(help="The server to ask. Nothing is started if it does not answer.")] = None,
-    model: Annotated[str, Option(help="auto (the default), large, small, or graph for a split answer.")] = "",
+    model: Annotated[str, Option(help="auto (the default), large, small, or graph to split the work.")] = "",
     system: Annotated[str | None, Option(help="A system message.")] = None,
     max_tokens: Annotated[int | None, Option(min=1, help="The longest answer. The context's room if unset.")] = None,
     temperature: Annotated[float | None, Option(min=0, max=2, help="The model's own if unset; 0 is greedy.")] = None,
@@ -51,7 +51,7 @@ def ask(
     with find_or_start(settings, url, model) as target:
         if options and not target.is_skelter:
             fail(f"--plain and --quality need Skelter, and {target.url} is another server.")
-        reply = stream_answer(target, body)
+        reply = stream_answer(target, body, may_read_in_parts=target.is_skelter and not model)
         if graph:
             show_graph(reply)
         show_figures(reply, max_tokens)

@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import sys
+from dataclasses import replace
 
 import typer
 
@@ -39,7 +40,7 @@ class _Printer:
             sys.stdout.buffer.flush()
 
 
-def stream_answer(target: Target, body: Json) -> Reply:
+def stream_answer(target: Target, body: Json, may_read_in_parts: bool) -> Reply:
     printer = _Printer()
 
     async def stream() -> Reply:
@@ -52,6 +53,9 @@ def stream_answer(target: Target, body: Json) -> Reply:
         finally:
             printer.end_line()
     except ServerError as error:
+        if may_read_in_parts and error.code == "context_length_exceeded":
+            warn("The text is past the model's context, so the model graph reads it in parts.")
+            return stream_answer(replace(target, model="graph"), body, may_read_in_parts=False)
         too_long = error.status == 413 or error.code == "context_length_exceeded"
         fail(f"{error}. Send less text, or lower --max-tokens." if too_long else f"{error}.")
     except OSError as error:
@@ -72,6 +76,9 @@ def show_figures(reply: Reply, max_tokens: int | None) -> None:
     say(", ".join(figures), "dim")
     if reply.route:
         say(f"Route: {reply.route}; {reply.reason}", "dim")
+    if reply.sources and any(node["id"].startswith("part-") for node in reply.nodes):
+        spans = ", ".join(f"{each['start']:,} to {each['end']:,}" for each in reply.sources)
+        say(f"The answer is from characters {spans}.", "dim")
     if reply.cut_off:
         cure = "Raise --max-tokens." if max_tokens else "It reached the end of the model's context, or of a section."
         warn(f"The answer was cut off. {cure}")

@@ -10,7 +10,6 @@ MAX_STRUCTURE = 2**17  # objects, arrays and keys in a body
 MAX_FIELDS = 256  # of one object, outside schemas and logit_bias
 MAX_PARTS = 4096  # of one message's content
 MAX_MESSAGES = 2048
-MAX_NODES = 64
 MAX_STOPS = 16
 MAX_SEQUENCES = 128  # choices, times prompts or nodes
 MAX_TOOLS = 128

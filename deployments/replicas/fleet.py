@@ -6,12 +6,11 @@ from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import fields, replace
 from hashlib import blake2b
-from math import inf
 
 from skelter.core.types import Counts, Delta, Request
 from skelter.deployments.replicas.failover import Action, FailoverState, ReplicaLost, next_action
 from skelter.deployments.replicas.pool import Pool
-from skelter.graph.models import CHARACTERS_PER_TOKEN
+from skelter.graph.models import CHARACTERS_PER_TOKEN, Choice
 from skelter.graph.planners.base import PlanOptions
 from skelter.routing.affinity import Chat
 from skelter.routing.load import Load, Size
@@ -46,11 +45,11 @@ class Fleet:
         pools = [pool for size, pool in self._pools.items() if size == "large" or not pool.down]
         return [load for pool in pools for load in await pool.loads(self._chat)]
 
-    async def generate(self, model: Size, request: Request, replica: str = "") -> AsyncGenerator[Delta]:
-        state = FailoverState(
-            optional=model != self._own_model,
-            stand_in_allowed=self._accepts_stand_in and model == "large" and not _has_token_ids(request),
-        )
+    async def generate(
+        self, model: Size, request: Request, replica: str = "", choice: Choice = "default"
+    ) -> AsyncGenerator[Delta]:
+        may_change = self._accepts_stand_in and choice == "default" and not _has_token_ids(request)
+        state = FailoverState(optional=choice == "try", stand_in_allowed=may_change)
         tokens, last = list[int](), Delta()
         try:
             while True:
@@ -66,7 +65,7 @@ class Fleet:
         finally:
             self._on_counts(model, last.counts)
 
-    async def count_tokens(self, texts: list[str]) -> list[int]:
+    async def token_ends(self, texts: list[str]) -> list[list[int]]:
         while True:
             model = self._own_model
             if self._pools[model].down and self._accepts_stand_in and not self._pools["small"].down:
@@ -74,7 +73,7 @@ class Fleet:
             if self._pools[model].down:
                 await self._pools[model].until_up()
             with suppress(ReplicaLost):
-                return await self._pools[model].count_tokens(texts, await self._choose_replica(model))
+                return await self._pools[model].token_ends(texts, await self._choose_replica(model))
             await asyncio.sleep(_RETRY_AFTER)
 
     async def _attempt(
@@ -83,8 +82,6 @@ class Fleet:
         """`tokens` are those of earlier attempts, and `before` is their last delta."""
         if resumed := bool(tokens):
             request = replace(request, resumed_tokens=tuple(tokens))
-        if state.standing_in and request.gate != -inf:  # a stand-in splits an answer only if the split is forced
-            request = replace(request, gate=None)
         replica = await self._choose_replica(model, placed)
         async with aclosing(self._pools[model].generate(request, replica, state.waits)) as deltas:
             async for delta in deltas:
@@ -123,4 +120,4 @@ def _has_token_ids(request: Request) -> bool:
 def _continued(delta: Delta, lost: Delta) -> Delta:
     """A resumed request's delta, with the work of the replica that was lost. Its tokens are counted already."""
     work = {name: getattr(delta.counts, name) + getattr(lost.counts, name) for name in _WORK_COUNTS}
-    return replace(delta, counts=replace(delta.counts, **work), probe_scores=lost.probe_scores)
+    return replace(delta, counts=replace(delta.counts, **work))

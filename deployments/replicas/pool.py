@@ -39,7 +39,7 @@ class _Member:
 class Pool:
     def __init__(self, handle: DeploymentHandle[Any], size: Size) -> None:
         self._generate: Any = handle.options(method_name="generate", stream=True)
-        self._count: Any = handle.options(method_name="count_tokens")
+        self._token_ends: Any = handle.options(method_name="token_ends")
         self._status: Any = handle.options(method_name="status")
         self._ask_load: Any = handle.options(method_name="load")
         self._caller = own_name()
@@ -89,10 +89,10 @@ class Pool:
             if not (isinstance(delta, Delta) and delta.finish_reason):
                 response.cancel()
 
-    async def count_tokens(self, texts: list[str], replica: str) -> list[int]:
+    async def token_ends(self, texts: list[str], replica: str) -> list[list[int]]:
         async with self._guarded(replica, wait=False):
-            counts: list[int] = await self._count.remote(texts, replica=replica)
-        return counts
+            ends: list[list[int]] = await self._token_ends.remote(texts, replica=replica)
+        return ends
 
     async def status(self) -> dict[str, Any] | None:
         """The sums over the replicas that answer, and how they run the model. None if none answers."""

@@ -77,8 +77,8 @@ class ModelReplica:
             # A caller that is alive after all sees the stream end early, and resumes.
             return
 
-    async def count_tokens(self, texts: list[str], replica: str = "") -> list[int]:
-        return [len(self._engine.engine.tokenizer.encode(text)) for text in texts]
+    async def token_ends(self, texts: list[str], replica: str = "") -> list[list[int]]:
+        return await asyncio.to_thread(lambda: list(map(self._engine.engine.tokenizer.token_ends, texts)))
 
     async def load(self, replica: str = "") -> Load:
         self._engine.check()

@@ -98,7 +98,7 @@ def _expected_passes(sequence: Sequence, budget: Budget) -> float:
     prior takes an answer for an edit until its steps show otherwise. A large batch has no idle arithmetic for guesses.
     The constants were tuned by replaying recorded answers.
     """
-    if sequence.request.grammar:  # an outline or one of its points: not an edit, and most of its prompt is cached
+    if sequence.request.grammar and sequence.request.by_line:  # of an outline: no edit, and its prompt is cached
         return inf
     tokens_per_step = (sequence.counts.tokens + 12) / (sequence.counts.steps + 2)
     return 50 / (tokens_per_step * budget.batch_tokens) ** 2

@@ -27,4 +27,4 @@ class Lines:
 
     def take(self, score_probes: Callable[[int], ProbeScores]) -> tuple[Line, ...]:
         finished, self._finished = self._finished, []
-        return tuple(Line(text, len(nlls), sum(nlls), score_probes(slot)) for text, nlls, slot in finished)
+        return tuple(Line(text, max(nlls, default=0.0), score_probes(slot)) for text, nlls, slot in finished)

@@ -2,14 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from skelter.core.events import Text, Thinking
-from skelter.core.types import Counts, Request
+from skelter.core.types import Counts, Json, JsonRule, Request
 from skelter.graph.composer import Composer
 from skelter.graph.dag import Node
 from skelter.graph.execution import Execution
+from skelter.routing.certificate import DEFAULT_QUALITY, Calibration
 from skelter.routing.load import Size
 
 Mode = Literal["auto", "large", "small", "graph"]
@@ -17,22 +18,44 @@ Route = Literal["direct", "graph"]
 
 
 @dataclass(frozen=True, slots=True)
+class GivenNode:
+    """A node of the caller's own graph. What it leaves unset is the request's."""
+
+    id: str
+    prompt: str
+    needs: tuple[str, ...] = ()
+    map: str | None = None  # one of `needs`, for each of whose items it runs
+    difficulty: float = 1.0
+    model: Size | None = None
+    max_tokens: int | None = None
+    sampling: Json = field(default_factory=dict)  # fields of `SamplingParams`
+    stop: tuple[str, ...] = ()
+    schema: JsonRule | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class PlanOptions:
-    """What a client says about planning and routing. No model sees these."""
+    """What the client and the server say about planning and routing. No model sees these."""
 
     mode: Mode = "auto"
     quality: float | None = None
-    nodes: Sequence[Node] = ()  # the caller's own graph
+    nodes: Sequence[GivenNode] = ()
     choices: int = 1  # answers to each prompt
+    calibration: Calibration = field(default_factory=Calibration)
 
     @property
     def named_model(self) -> Size | None:
         return self.mode if self.mode == "large" or self.mode == "small" else None
 
     @property
+    def agreement(self) -> float:
+        """The share of items that must agree with the large model's answers."""
+        return DEFAULT_QUALITY if self.quality is None else self.quality
+
+    @property
     def accepts_weaker(self) -> bool:
-        """Whether the user has allowed an answer other than the large model's own."""
-        return self.quality is not None and self.quality < 1
+        """Whether the user has allowed text of the small model's that no certificate covers."""
+        return self.agreement < DEFAULT_QUALITY
 
 
 class Planner(ABC):
@@ -44,6 +67,7 @@ class Planner(ABC):
     # For the trace. A planner may change them as it learns more.
     route: Route = "direct"
     reason: str | None = None
+    sources: list[Json] | None = None  # the parts of a document that the answer was made from
 
     def __init__(self, request: Request, options: PlanOptions, execution: Execution) -> None:
         self.request, self.options, self.execution = request, options, execution
@@ -62,11 +86,6 @@ class Planner(ABC):
         - Clear `stop` in those copies. `Answer` applies it to the whole text.
         - Add to `composer.tokens` for text that no node generated, and set `composer.cut_off` if any was lost.
         """
-
-    @property
-    def sequences(self) -> int:
-        """How many of the server's `max_requests` the answer takes up."""
-        return 1
 
     def prompt_counts(self) -> list[Counts]:
         """The prompts that usage reports. By default, every node's."""

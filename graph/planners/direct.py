@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncGenerator
 from dataclasses import replace
-from math import inf
 
 from skelter.core.events import Text, Thinking
 from skelter.core.types import Delta, Request
@@ -12,27 +11,23 @@ from skelter.graph.execution import Execution
 from skelter.graph.models import Models
 from skelter.graph.planners.base import Planner, PlanOptions
 from skelter.routing.load import Size
-from skelter.routing.placement import Router
 
 
 class DirectPlanner(Planner):
     def __init__(self, request: Request, options: PlanOptions, execution: Execution, reason: str) -> None:
         super().__init__(request, options, execution)
-        self.reason = reason
+        self.reason, self._node = reason, direct_node(request, options.named_model)
 
     async def plan(self) -> list[Node]:
-        await probe_pass(self.execution.models, self.options.named_model or "large", self.request)  # it may refuse
-        return [direct_node(self.request, self.execution.router)]
+        await probe_pass(self.execution.models, self.request, self.options.named_model or "large")  # it may refuse
+        return [self._node]
 
     def write(self, composer: Composer) -> AsyncGenerator[Text | Thinking]:
-        return stream_direct(composer, direct_node(self.request, self.execution.router))
+        return stream_direct(composer, self._node)
 
 
-def direct_node(request: Request, router: Router) -> Node:
-    """The small model may try it only if calibration found that its whole answers are good enough."""
-    small_chance = router.pair.whole
-    difficulty = 1 - small_chance if small_chance > router.min_quality else 1.0
-    return Node("answer", "Answer", (), difficulty, request, urgent=True)
+def direct_node(request: Request, model: Size | None = None) -> Node:
+    return Node("answer", "Answer", request=request, model=model, urgent=True)
 
 
 def stream_direct(composer: Composer, node: Node) -> AsyncGenerator[Text | Thinking]:
@@ -40,7 +35,7 @@ def stream_direct(composer: Composer, node: Node) -> AsyncGenerator[Text | Think
     return composer.stream(node)
 
 
-async def probe_pass(models: Models, model: Size, request: Request) -> Delta:
+async def probe_pass(models: Models, request: Request, model: Size = "large") -> Delta:
     """Prefill the prompt and score the probes, but generate nothing."""
-    *_, last = [delta async for delta in models.generate(model, replace(request, gate=-inf))]
+    *_, last = [delta async for delta in models.generate(model, replace(request, probe_only=True))]
     return last

@@ -1,32 +1,51 @@
 """The one place that chooses a planner."""
 
-from skelter.core.types import Request
+from dataclasses import replace
+
+from skelter.core.types import InvalidRequest, Request
 from skelter.graph.dag import invalid_graph
 from skelter.graph.execution import Execution
 from skelter.graph.planners.base import Planner, PlanOptions
 from skelter.graph.planners.caller_graph import CallerGraphPlanner
-from skelter.graph.planners.direct import DirectPlanner
-from skelter.graph.planners.outline import gate
+from skelter.graph.planners.direct import DirectPlanner, probe_pass
+from skelter.graph.planners.document.planner import DocumentPlanner
+from skelter.graph.planners.lists.parsing import find_list
+from skelter.graph.planners.lists.planner import consider_list
 from skelter.graph.planners.outline.planner import OutlinePlanner
-from skelter.routing.difficulty import min_quality
 
 
-def choose_planner(request: Request, options: PlanOptions, execution: Execution) -> Planner:
+async def choose_planner(request: Request, options: PlanOptions, execution: Execution) -> Planner:
     """Raises InvalidRequest."""
     if options.nodes:
         if field := _field_for_whole_text(request):
             raise invalid_graph(f"skelter.graph cannot be used with {field}.")
         return CallerGraphPlanner(request, options, execution)
-    if reason := why_direct(request, options):
-        return DirectPlanner(request, options, execution, reason)
-    # From here on, the answer may be split. The first planner that suits the request takes it.
-    if reason := gate.rule_out(request, options):
-        return DirectPlanner(request, options, execution, reason)
-    return OutlinePlanner(request, options, execution)
+    try:
+        return await _for_a_prompt_that_fits(request, options, execution)
+    except InvalidRequest as error:
+        if options.mode != "graph" or error.code != "context_length_exceeded":
+            raise
+        return DocumentPlanner(request, options, execution, too_long=error)
+
+
+async def _for_a_prompt_that_fits(request: Request, options: PlanOptions, execution: Execution) -> Planner:
+    """Under `graph`, a probe pass raises here if the prompt is too long. It leaves the prompt in the cache."""
+    reason, last = why_direct(request, options), request.messages[-1:]
+    if not reason and last[0]["role"] == "user" and (found := find_list(last[0]["content"])):
+        decision = await consider_list(request, options, execution, found)
+        if isinstance(decision, Planner):
+            return decision
+        reason = decision
+    if options.mode == "graph" and request.messages:
+        # An outline's points cannot think, and can reuse only a prefix with thinking off.
+        probe = await probe_pass(execution.models, request if reason else replace(request, thinking=False))
+        if not reason:
+            return OutlinePlanner(request, options, execution, probe)
+    return DirectPlanner(request, options, execution, reason or "it has no list of separate items")
 
 
 def why_direct(request: Request, options: PlanOptions) -> str | None:
-    """Why the answer must be one model's own, whatever planners there are."""
+    """Why the answer must be one model's own text, from its first token to its last."""
     if options.named_model:
         return f"the request asked for the {options.named_model} model"
     if not request.messages:
@@ -38,11 +57,6 @@ def why_direct(request: Request, options: PlanOptions) -> str | None:
     if options.mode == "auto" and (request.sampling.adjusts_logits or options.choices > 1):
         return "the request has penalties, or several choices"
     return None
-
-
-def required_quality(request: Request, options: PlanOptions) -> float:
-    """The router's `min_quality`. At 1, it gives the small model nothing."""
-    return 1.0 if why_direct(request, options) else min_quality(options.quality, own_graph=bool(options.nodes))
 
 
 def _field_for_whole_text(request: Request) -> str | None:

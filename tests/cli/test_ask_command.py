@@ -68,7 +68,7 @@ def test_plain_decoding_drafts_nothing_and_settings_that_a_running_server_cannot
         (["--small", "none"], f"is {SMALL}, not none"),
         (["--api-key", "wröng"], "missing or wrong. Set --api-key"),
         (["--model", "gpt"], "Choose one of: auto"),
-        (["word " * 20000], "Send less text"),
+        (["word " * 20000, "--model", "auto"], "Send less text"),
     ],
 )
 def test_what_a_running_server_cannot_do_is_an_error(ask_server, flags, cause):

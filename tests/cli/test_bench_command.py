@@ -62,7 +62,7 @@ def test_one_run_compares_skelter_with_a_variant_and_a_peer(server, peer, worklo
 
 def test_quality_is_reported_beside_speed_and_plotted(server, peer, tmp_path):
     lines = [
-        {"turns": [OPEN_QUESTION], "max_tokens": 400, "splittable": True, "skelter": {"quality": 0.9}},
+        {"turns": [OPEN_QUESTION], "max_tokens": 400, "splittable": True, "model": "graph"},
         {"turns": ["What is the capital of France?"], "max_tokens": 12, "splittable": False, "answer": "Paris"},
     ]
     file = save(tmp_path / "w.jsonl", *lines)

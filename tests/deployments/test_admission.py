@@ -8,7 +8,7 @@ from skelter.deployments.errors import ApiError
 
 async def work(admission, seconds, sequences=1, allowed=60):
     try:
-        async with admission.admit(sequences, allowed):
+        async with admission.admit(lambda: sequences, allowed):
             return await asyncio.sleep(seconds, "finished")
     except ApiError as error:
         return error.code
@@ -37,3 +37,13 @@ def test_draining_refuses_newcomers_lets_the_quick_finish_and_ends_the_slow():
         return await asyncio.gather(quick, slow, admission.drain(0.5), late)
 
     assert asyncio.run(scenario()) == ["finished", "shutting_down", None, "shutting_down"]
+
+
+def test_a_graph_that_grows_counts_for_more_and_may_take_half_of_the_limit():
+    async def scenario():
+        admission, nodes = Admission(8), [1]
+        async with admission.admit(lambda: len(nodes), 60):
+            nodes += [1] * admission.spare()
+            return admission.sequences, await work(admission, 0, 4), await work(admission, 0, 5)
+
+    assert asyncio.run(scenario()) == (4, "finished", "rate_limit_exceeded")

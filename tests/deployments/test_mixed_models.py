@@ -16,7 +16,6 @@ from skelter.deployments.protocols.openai.chat import ChatBody
 from skelter.engine.config import EngineConfig
 from skelter.engine.loading.loader import load_engine
 from skelter.graph.answer import Answer
-from skelter.routing.difficulty import Pair
 from skelter.routing.load import Load
 from support import OPEN_QUESTION, chat, save_tiny_model
 
@@ -49,10 +48,10 @@ class Local:
     async def loads(self):
         return [Load("large", 0.05, 0.004, 20), Load("small", 0.001, 0.0001, 20)][: len(self.engines)]
 
-    async def count_tokens(self, texts):
-        return [len(self.engines["large"].tokenizer.encode(text)) for text in texts]
+    async def token_ends(self, texts):
+        return list(map(self.engines["large"].tokenizer.token_ends, texts))
 
-    async def generate(self, model, request, replica=""):
+    async def generate(self, model, request, replica="", choice="default"):
         sequence = self.engines[model].prepare(request)
         deltas = [delta for _, delta in self.engines[model].run([sequence])]
         self.records.append(SimpleNamespace(model=model, counts=sequence.counts, sequence=sequence))
@@ -60,15 +59,15 @@ class Local:
             yield delta
 
 
-def begin(engines, pair=None, **fields):
+def begin(engines, **fields):
     body = ChatBody.parse({"messages": chat(OPEN_QUESTION), "temperature": 0, **fields})
     query, fleet = body.query(), Local(engines)
-    answer = Answer(query.requests[0], replace(query.options, mode=query.model, quality=0.1), fleet, pair or Pair())
+    answer = Answer(query.requests[0], replace(query.options, mode=query.model, quality=0.1), fleet, lambda: 100)
     return Completion([answer], body.encoder(), nullcontext(), Metrics()), fleet
 
 
-def reply(engines, pair=None, **body):
-    completion, fleet = begin(engines, pair, **body)
+def reply(engines, **body):
+    completion, fleet = begin(engines, **body)
     return ChatCompletion.model_validate(asyncio.run(completion.response())), fleet.records
 
 
@@ -91,13 +90,13 @@ def test_thinking_is_reasoning_content_whole_and_streamed_and_usage_counts_it(th
 @pytest.mark.parametrize(
     ("body", "reason", "thinks"),
     [
-        ({}, "thinks first", True),
-        ({"reasoning_effort": "none"}, "no gate", False),
-        ({"chat_template_kwargs": {"enable_thinking": False}}, "no gate", False),
+        ({}, "no list", True),
+        ({"reasoning_effort": "none"}, "no list", False),
+        ({"chat_template_kwargs": {"enable_thinking": False}}, "no list", False),
         ({"model": "graph", "chat_template_kwargs": {"enable_thinking": True}}, "enable_thinking", True),
     ],
 )
-def test_an_answer_that_thinks_is_direct_and_the_gate_reads_only_one_that_does_not(thinker, body, reason, thinks):
+def test_an_answer_that_thinks_is_direct(thinker, body, reason, thinks):
     completion, fleet = begin({"large": thinker}, **body)
     trace = asyncio.run(completion.plan())
     assert (trace["route"], fleet.records[0].sequence.thinks) == ("direct", thinks)
@@ -120,20 +119,9 @@ def test_earlier_thinking_reaches_the_template_only_as_reasoning_content(thinker
     assert CLOSE not in prompt
 
 
-def test_a_small_model_of_another_tokenizer_writes_points_within_the_large_ones_count(engine, thinker):
-    trusting = Pair(bias=5.0, nlls=(0.5,))
-    whole, records = reply({"large": engine, "small": thinker}, trusting, model="graph", max_tokens=100)
-    lead, *points = whole.skelter["nodes"]
-    assert {point["model"] for point in points} == {"small"}
-    for record in (record for record in records if record.model == "small"):
-        prompt = thinker.tokenizer.raw.decode(record.sequence.tokens[: record.counts.prompt].tolist())
-        assert f"</think>{lead['text'].strip()}\n\n" in prompt
-    assert whole.usage.prompt_tokens == len(engine.tokenizer.encode_chat(chat(OPEN_QUESTION)))
-    assert len(engine.tokenizer.encode(whole.choices[0].message.content)) <= 100
-
-
-def test_usage_is_in_the_tokens_of_the_model_that_answered_and_not_of_one_that_tried(engine, thinker):
-    whole, records = reply({"large": engine, "small": thinker}, Pair(whole=0.9), max_tokens=4)
-    assert [record.model for record in records] == ["small", "large"]
-    assert whole.usage.prompt_tokens == records[1].counts.prompt != records[0].counts.prompt
-    assert whole.usage.completion_tokens_details.reasoning_tokens == 0
+def test_a_node_of_a_small_model_with_another_tokenizer_gets_the_large_ones_text(engine, thinker):
+    nodes = [{"id": "a", "prompt": "Hi"}, {"id": "b", "prompt": "<{{a}}>", "needs": ["a"], "model": "small"}]
+    whole, (_, small) = reply({"large": engine, "small": thinker}, max_tokens=6, skelter={"graph": {"nodes": nodes}})
+    assert f"<{whole.skelter['nodes'][0]['text'].strip()}>" in thinker.tokenizer.raw.decode(
+        small.sequence.tokens.tolist()
+    )

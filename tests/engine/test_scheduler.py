@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skelter.engine.scheduler import runnable, schedule
+from skelter.engine.scheduler import in_turn, runnable, schedule
 
 
 def test_prompts_that_need_as_many_steps_go_most_urgent_first():
@@ -30,3 +30,8 @@ def test_a_step_is_never_empty_or_over_budget(pending, max_tokens, max_prefill):
     scheduled = schedule(pending, max_tokens, max_prefill)
     assert 0 < sum(scheduled) <= max_tokens
     assert all(0 <= share <= count for share, count in zip(scheduled, pending, strict=True))
+
+
+def test_short_nodes_do_not_pass_an_older_long_prompt_but_a_short_request_does():
+    pending = [1000, 30, 30]
+    assert schedule(pending, 256, 20, in_turn(pending, [False, True, False])) == [226, 0, 30]

@@ -1,11 +1,9 @@
-"""Grammars, the gate, lines and priorities."""
+"""Grammars, probes, lines and priorities."""
 
 import re
-from math import inf
 
 import pytest
 
-from skelter.calibration.scoring import regret
 from skelter.core.types import InvalidRequest
 from skelter.engine.scheduler import max_running_nodes
 from support import DRAFTERS, OPEN_QUESTION, changed, chat, make_request
@@ -46,14 +44,6 @@ def test_a_bad_grammar_is_refused(engine):
         engine.prepare(changed(FILLED, grammar="start: missing"))
 
 
-def test_an_open_gate_writes_nothing_and_a_closed_one_changes_nothing(engine):
-    plain = make_request(chat(OPEN_QUESTION), max_tokens=5)
-    free, closed, opened = engine.generate(plain, changed(plain, gate=inf), changed(plain, gate=-inf))
-    assert (closed.output, opened.output, opened.finish_reason) == (free.output, [], "gate")
-    assert closed.probe_scores == pytest.approx(opened.probe_scores, abs=0.05)
-    assert closed.probe_scores["split"] > 0.6
-
-
 def test_lines_add_up_to_the_answer_and_a_guess_has_a_higher_nll_than_a_fact(engine):
     def lines(request):
         sequence = engine.prepare(changed(request, by_line=True))
@@ -66,12 +56,7 @@ def test_lines_add_up_to_the_answer_and_a_guess_has_a_higher_nll_than_a_fact(eng
         make_request(chat("What is the capital of France?"), assistant_prefix="The capital of France is", max_tokens=1)
     )
     (guess,) = lines(make_request(chat("Invent a name."), assistant_prefix="Her name is", max_tokens=1))
-    assert 0 <= fact.nll < 0.5 < guess.nll
-
-
-def test_a_model_regrets_anothers_text_and_not_its_own(engine):
-    (own,) = engine.generate(make_request(messages := chat("What is the capital of France?"), max_tokens=6))
-    assert regret(engine, messages, "", text(engine, own)) < 0.05 < 1 < regret(engine, messages, "", "It is Lyon")
+    assert 0 <= fact.max_nll < 0.5 < guess.max_nll
 
 
 def test_beyond_a_full_step_the_least_urgent_nodes_wait_and_a_direct_answer_does_not(engine):
@@ -88,3 +73,10 @@ def test_beyond_a_full_step_the_least_urgent_nodes_wait_and_a_direct_answer_does
     assert first == {*nodes[2:], direct}
     assert all(each.finish_reason for each in nodes)
     engine.runner.cache.check()
+
+
+def test_a_probe_pass_scores_the_prompt_and_writes_nothing(engine):
+    questions = "Should I get a tablet or an e-reader for my commute?", OPEN_QUESTION
+    choice, advice = engine.generate(*(make_request(chat(each), probe_only=True) for each in questions))
+    assert (choice.output, choice.finish_reason) == ([], "probed")
+    assert choice.probe_scores["verdict"] > 0.5 > advice.probe_scores["verdict"]

@@ -2,23 +2,20 @@ import asyncio
 import itertools
 from contextlib import aclosing
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from scripted import finish, word_ends
 from skelter.core.events import Text, Thinking
 from skelter.core.types import Counts, Delta, InvalidRequest, Line, Provenance
 from skelter.graph.answer import Answer
-from skelter.graph.dag import Node
-from skelter.graph.planners.base import PlanOptions
+from skelter.graph.planners.base import GivenNode, PlanOptions
 from skelter.graph.planners.outline import grammars
-from skelter.routing.difficulty import Pair
 from skelter.routing.load import Load
 from support import chat, make_request
 
-PAIR = Pair(bias=1.0, nll_weight=-5.0, nlls=(0.5,))
 SCRIPT = {
     "direct": ["Because."],
     "lead": ["Three", " things:"],
@@ -33,15 +30,15 @@ WHOLE = f"Three things:\n\n1. **Slow**:{' Slow.' * 40}\n\n2. **Quick**: Quick.\n
 class Scripted:
     """Writes a word at a time. A token is a word."""
 
-    def __init__(self, split=1.0, small=None, nll=0.5, **changes):
-        self.scripts, self.split, self.nll = {"large": SCRIPT | changes, "small": small}, split, nll
+    def __init__(self, small=None, **changes):
+        self.scripts = {"large": SCRIPT | changes, "small": small}
         self.requests, self.running = {}, 0
 
     async def loads(self):
         return [Load("large", 0.05, 0.004, 20), Load("small", 0.01, 0.001, 20)][: 1 + bool(self.scripts["small"])]
 
-    async def count_tokens(self, texts):
-        return [len(text.split()) for text in texts]
+    async def token_ends(self, texts):
+        return list(map(word_ends, texts))
 
     @staticmethod
     def name(request):
@@ -52,10 +49,10 @@ class Scripted:
         last = request.messages[-1]["content"].split()[-1]
         return "lead" if request.grammar else "direct" if last == "Why?" else last
 
-    async def generate(self, model, request, replica=""):
-        counts, scores = Counts(prompt=10, context_left=5000), {"split": self.split}
-        if request.gate is not None and self.split >= request.gate:
-            yield Delta("", counts, "gate", probe_scores=scores)
+    async def generate(self, model, request, replica="", choice="default"):
+        counts = Counts(prompt=10, context_left=5000)
+        if request.probe_only:
+            yield Delta("", counts, "probed")
             return
         self.requests[self.name(request)] = request
         self.running += 1
@@ -64,31 +61,15 @@ class Scripted:
                 await asyncio.sleep(0.0002)
                 if isinstance(word, Exception):
                     raise word
-                lines = (Line(word, 1, self.nll, {}),)
-                yield Delta(word, replace(counts, tokens=count), lines=lines, probe_scores=scores)
+                lines = (Line(word, 0.5, {}),)
+                yield Delta(word, replace(counts, tokens=count), lines=lines)
         finally:
             self.running -= 1
 
 
-def start(models, pair=PAIR, quality=0.5, question="", mode="auto", nodes=(), **options):
+def start(models, quality=None, question="", mode="graph", nodes=(), **options):
     request = make_request(chat(f"{question} Why?".strip()), **options)
-    return Answer(request, PlanOptions(mode, quality, nodes), models, pair)
-
-
-def finish(made):
-    async def read():
-        return [event async for event in made.events()]
-
-    *events, end = asyncio.run(read())
-    texts = [event for event in events if isinstance(event, Text)]
-    return SimpleNamespace(
-        text="".join(event.text for event in texts),
-        provenance=[entry for event in texts for entry in event.provenance],
-        events=events,
-        cut_off=end.reason == "length",
-        usage=end.usage,
-        trace=made.trace(),
-    )
+    return Answer(request, PlanOptions(mode, quality, nodes), models, lambda: 100)
 
 
 def answer(models, **options):
@@ -109,11 +90,6 @@ def test_a_point_goes_on_from_all_that_it_needs_and_no_other():
     assert models.requests["Summary"].assistant_prefix == WHOLE.removesuffix(" Both.")
     assert models.requests["Quick"].assistant_prefix == "Three things:\n\n2. **Quick**:"
     assert models.requests["Quick"].messages == chat("Why?")
-
-
-def test_behind_a_closed_gate_the_answer_is_one_request():
-    text, trace = answer(models := Scripted(split=0.1))
-    assert (text, trace["route"], list(models.requests)) == ("Because.", "direct", ["direct"])
 
 
 def test_a_plan_has_the_same_nodes_and_writes_none_of_them():
@@ -148,7 +124,7 @@ def test_a_point_that_repeats_another_is_kept():
 
 def test_a_point_that_its_own_limit_has_cut_off_cuts_the_answer_off():
     class Limited(Scripted):
-        async def generate(self, model, request, replica=""):
+        async def generate(self, model, request, replica="", choice="default"):
             async for delta in super().generate(model, request):
                 yield replace(delta, finish_reason="length") if delta.text == " And" else delta
 
@@ -166,8 +142,8 @@ def test_an_outline_with_more_headings_than_there_is_room_for_is_cut_off(heading
 @pytest.mark.parametrize(
     ("question", "text", "reason"),
     [
-        ("Slow or quick?", WHOLE, "separate points"),
-        ("Pros and cons?", WHOLE, "separate points"),
+        ("Slow or quick?", WHOLE, "asked for a graph"),
+        ("Pros and cons?", WHOLE, "asked for a graph"),
         ("Slow, quick or three?", "Because.", "left out a subject"),
         (", ".join(f"fruit{number}" for number in range(13)), "Because.", "more subjects than the 12"),
     ],
@@ -192,20 +168,6 @@ def test_a_lead_may_begin_with_a_figure_but_one_that_begins_the_list_is_written_
     assert answer(Listing(**{"first try": first_try}))[0] == WHOLE.replace("Three", lead)
 
 
-@pytest.mark.parametrize("quality", [None, 1])
-def test_unless_weaker_answers_are_accepted_auto_is_the_large_models_and_no_planned_point_is_the_small_ones(quality):
-    models, trusting = Scripted(small=dict.fromkeys(SCRIPT, (" S.",))), replace(PAIR, whole=0.9)
-    assert answer(models, pair=trusting, quality=quality)[0] == "Because."
-    assert models.requests["direct"].gate is None
-    assert answer(models, pair=trusting, quality=quality, mode="graph")[0] == WHOLE
-
-
-@pytest.mark.parametrize(("quality", "text"), [(None, "small"), (1, "large")])
-def test_a_callers_difficulty_counts_with_no_quality_set(quality, text):
-    models = Scripted(small={"first": ["small"]}, first=["large"])
-    assert answer(models, quality=quality, nodes=[Node("a", difficulty=0.1, instruction="first")])[0] == text
-
-
 @given(st.integers(100, 260), st.integers(1, 200), st.integers(1, 80))
 def test_the_whole_answer_stays_within_max_tokens_and_ends_with_a_sentence(limit, slow, quick):
     models = Scripted(plan=SCRIPT["plan"][:2], Slow=[" Slow." * slow], Quick=[" Quick." * quick])
@@ -215,33 +177,11 @@ def test_the_whole_answer_stays_within_max_tokens_and_ends_with_a_sentence(limit
     assert made.cut_off == (made.usage.completion < 6 + slow + quick)
 
 
-def test_a_sure_small_model_writes_the_points_that_meet_their_required_chance():
-    text, trace = answer(Scripted(small={"Slow": [" S."], "Quick": [" Q."], "Summary": [" B."]}))
-    assert text == "Three things:\n\n1. **Slow**: S.\n\n2. **Quick**: Q.\n\n3. **Summary**: B."
-    assert [node["model"] for node in trace["nodes"]] == ["large", "small", "small", "small"]
-
-
-@pytest.mark.parametrize(
-    ("small", "nll", "reason"), [([" Wrong."], 0.9, "not confident"), ([" Wro", OSError("gone")], 0.5, "failed")]
-)
-def test_an_unconfident_or_failed_small_node_is_redone_before_any_of_it_is_streamed(small, nll, reason):
-    text, trace = answer(Scripted(small=dict.fromkeys(SCRIPT, small), nll=nll))
-    assert text == WHOLE
-    assert all(node["model"] == "large" and reason in node["reason"] for node in trace["nodes"][1:])
-
-
-@pytest.mark.parametrize(
-    ("whole", "mode", "text"), [(0.9, "auto", "Small."), (0.4, "auto", "Because."), (0.9, "large", "Because.")]
-)
-def test_a_whole_request_goes_to_the_small_model_only_where_calibration_shows_it_good_enough(whole, mode, text):
-    assert answer(Scripted(split=0.0, small={"direct": ["Small."]}), pair=Pair(whole=whole), mode=mode)[0] == text
-
-
 def test_a_callers_graph_answers_with_its_last_nodes_and_traces_them_all():
     nodes = [
-        Node("merge", needs=("a", "b"), instruction="merge"),
-        Node("a", instruction="first"),
-        Node("b", instruction="second"),
+        GivenNode("merge", "merge", needs=("a", "b")),
+        GivenNode("a", "first"),
+        GivenNode("b", "second"),
     ]
     text, trace = answer(models := Scripted(first=["one"], second=["two"], merge=["three"]), nodes=nodes)
     assert (text, [node["text"] for node in trace["nodes"]]) == ("three", ["three", "one", "two"])
@@ -270,7 +210,7 @@ def test_closing_the_stream_stops_every_node_and_the_planner():
 class Quoting(Scripted):
     """Marks a word that its turn already holds as copied from the last place where it stands."""
 
-    async def generate(self, model, request, replica=""):
+    async def generate(self, model, request, replica="", choice="default"):
         turn = request.assistant_prefix
         async for delta in super().generate(model, request):
             word, at = delta.text, turn.rfind(delta.text)
@@ -296,18 +236,8 @@ def test_a_copy_from_another_node_is_traced_to_its_place_in_the_answer_unless_th
     assert marks[text.index("Slow")] == Provenance("copied")
 
 
-def test_a_watcher_sees_a_node_planned_placed_redone_and_ended():
-    made, seen = start(Scripted(small=dict.fromkeys(SCRIPT, (" Wrong.",)), nll=0.9)), []
-    made.watch(lambda: seen.extend(node for node in made.trace(final=False)["nodes"] if node["title"] == "Summary"))
-    finish(made)
-    states = [(node["start"] is not None, node["model"], node["end"] is not None) for node in seen]
-    changes = [state for state, _ in itertools.groupby(states)]
-    assert changes[0] == (False, "large", False)
-    assert changes[-3:] == [(True, "small", False), (True, "large", False), (True, "large", True)]
-
-
 class Pondering(Scripted):
-    async def generate(self, model, request, replica=""):
+    async def generate(self, model, request, replica="", choice="default"):
         if request.thinking:
             yield Delta(reasoning=f"Hm, {self.name(request)}.", counts=Counts(reasoning=1))
         async for delta in super().generate(model, request):
@@ -316,9 +246,9 @@ class Pondering(Scripted):
 
 def test_a_nodes_thinking_reaches_no_other_node_and_the_reader_gets_that_of_the_answers_nodes():
     nodes = [
-        Node("a", instruction="first"),
-        Node("b", needs=("a",), instruction="second"),
-        Node("c", instruction="third"),
+        GivenNode("a", "first"),
+        GivenNode("b", "second", needs=("a",)),
+        GivenNode("c", "third"),
     ]
     made = finish(
         start(models := Pondering(first=["one"], second=["two"], third=["three"]), nodes=nodes, thinking=True)
@@ -339,7 +269,7 @@ def test_a_stop_string_may_span_nodes_and_what_only_begins_one_is_sent_at_the_en
 
 def test_the_prompt_of_a_split_answer_counts_once_and_that_of_each_of_a_callers_nodes_counts():
     assert finish(start(Scripted())).usage.prompt == 10
-    nodes = [Node("a", instruction="first"), Node("b", instruction="first")]
+    nodes = [GivenNode("a", "first"), GivenNode("b", "first")]
     assert finish(start(Scripted(first=["one"]), nodes=nodes)).usage.prompt == 20
 
 
@@ -349,3 +279,16 @@ def test_every_node_gets_the_requests_sampling_with_a_seed_of_its_own_and_the_he
     assert {(each.temperature, each.top_k) for each in nodes} == {(0.7, 5)}
     assert len({each.seed for each in nodes}) == 4
     assert models.requests["plan"].sampling.temperature == 0
+
+
+@pytest.mark.parametrize("quality", [None, 0, 1])
+def test_auto_outlines_nothing_and_gives_the_small_model_no_whole_request(quality):
+    models = Scripted(small=dict.fromkeys(SCRIPT, (" S.",)))
+    assert answer(models, quality=quality, mode="auto")[0] == "Because."
+    assert answer(models, quality=quality)[0] == WHOLE
+
+
+@pytest.mark.parametrize(("quality", "text"), [(None, "large"), (0.95, "large"), (0.5, "small")])
+def test_a_callers_difficulty_counts_only_under_a_lowered_quality(quality, text):
+    models = Scripted(small={"first": ["small"]}, first=["large"])
+    assert answer(models, quality=quality, nodes=[GivenNode("a", "first", difficulty=0.1)])[0] == text

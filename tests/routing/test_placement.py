@@ -3,21 +3,21 @@ from dataclasses import replace
 import networkx as nx
 import pytest
 
-from skelter.routing.difficulty import Pair
+from skelter.routing import placement
 from skelter.routing.load import Load
-from skelter.routing.placement import NodeEstimate, Router
+from skelter.routing.placement import NodeEstimate
 
 LARGE = Load("large", read_time=0.05, token_time=0.004, max_nodes=20)
 SMALL = Load("small", read_time=0.01, token_time=0.001, max_nodes=20)
 BUSY = replace(LARGE, streams=40)
 
 
-def dispatch(tokens, edges=(), loads=(LARGE, SMALL), difficulty=0.2, quality=0.5, began=0.0, hard=()):
+def dispatch(tokens, edges=(), loads=(LARGE, SMALL), redo=0.0, began=0.0, hard=()):
     dag = nx.DiGraph(list(edges))
     dag.add_nodes_from(tokens)
-    tasks = {node: NodeEstimate(0, count, 1.0 if node in hard else difficulty) for node, count in tokens.items()}
+    tasks = {node: NodeEstimate(0, count, 1.0 if node in hard else redo) for node, count in tokens.items()}
     ready = [node for node in tokens if not dag.in_degree(node)]
-    return {each.node: each for each in Router(Pair(), quality).dispatch(dag, tasks, ready, loads, began)}
+    return {each.node: each for each in placement.dispatch(dag, tasks, ready, loads, began)}
 
 
 def replicas(*args, **options):
@@ -51,27 +51,9 @@ def test_a_long_queue_makes_the_small_model_the_slower():
     assert replicas({"a": 100}, loads=(LARGE, replace(SMALL, queue=(-1.0,) * 200))) == {"a": 0}
 
 
-@pytest.mark.parametrize(("difficulty", "quality"), [(0.6, 0.5), (0.0, 1.0), (1.0, 0.0)])
-def test_the_quality_setting_holds_however_busy_the_large_model_is(difficulty, quality):
-    assert replicas({"a": 100}, loads=(BUSY, SMALL), difficulty=difficulty, quality=quality) == {"a": 0}
-
-
-@pytest.mark.parametrize(("dependants", "replica"), [(1, 1), (4, 0)])
-def test_the_required_chance_rises_with_the_nodes_that_depend_on_it(dependants, replica):
-    users = [f"user{n}" for n in range(dependants)]
-    assert replicas({"a": 100, **dict.fromkeys(users, 10)}, [("a", user) for user in users]) == {"a": replica}
-
-
 @pytest.mark.parametrize(("large", "replica"), [(LARGE, 0), (BUSY, 1)])
 def test_on_shared_cores_a_node_rides_in_the_large_batch_until_that_is_full(large, replica):
     assert replicas({"a": 100}, loads=[replace(each, cores="here") for each in (large, SMALL)]) == {"a": replica}
-
-
-@pytest.mark.parametrize(("nlls", "replica"), [((0.0,), 1), ((0.0, *[1.0] * 9), 0)])
-def test_the_time_to_redo_a_text_that_is_seldom_kept_counts_against_the_small_model(nlls, replica):
-    router, dag = Router(Pair(nll_weight=-20.0, nlls=nlls), 0.5), nx.empty_graph(["a"], nx.DiGraph)
-    (placed,) = router.dispatch(dag, {"a": NodeEstimate(0, 100, 0.2)}, ["a"], (LARGE, SMALL), 0.0)
-    assert placed.replica == replica
 
 
 def test_a_node_with_slack_relieves_a_saturated_large_model_even_if_the_small_one_is_slower():
@@ -83,9 +65,7 @@ def test_nodes_spread_over_replicas():
     assert sorted(replicas(dict.fromkeys("abc", 50), loads=[LARGE] * 3).values()) == [0, 1, 2]
 
 
-def test_the_small_models_nll_moves_the_chance_and_an_unknown_pair_gets_no_points():
-    pair = Pair(bias=0.0, nll_weight=-3.0, nlls=(0.2, 0.4, 0.6, 0.8))
-    difficulty = pair.point_difficulty(0.3)
-    assert pair.chance(difficulty, 0.2) > pair.chance(difficulty, 0.5) == pytest.approx(0.5)
-    assert [pair.kept_share(difficulty, bar) for bar in (0.0, 0.5, 0.6, 1.0)] == [1, 0.5, 0.25, 0]
-    assert Pair().kept_share(Pair().point_difficulty(0.0), 0.0) == 0
+@pytest.mark.parametrize(("redo", "replica"), [(0.1, 1), (0.9, 0), (1.0, 0)])
+@pytest.mark.parametrize("loads", [(LARGE, SMALL), (replace(BUSY, cores="here"), replace(SMALL, cores="here"))])
+def test_the_time_to_redo_a_text_that_is_seldom_kept_counts_against_the_small_model(redo, replica, loads):
+    assert replicas({"a": 100}, loads=loads, redo=redo) == {"a": replica}

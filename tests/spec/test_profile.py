@@ -4,10 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from skelter.calibration.fitting import fit_choices, fit_probe, separation
+from skelter.calibration.fitting import fit_choices, fit_probe
 from skelter.deployments.settings import Settings
 from skelter.engine.loading.names import default_draft
-from skelter.routing.difficulty import TYPICAL_QUALITY
 from skelter.spec import profile
 from skelter.spec.profile import Profile, ProfileError
 
@@ -21,11 +20,22 @@ def test_the_default_models_have_profiles():
     assert profile.short_name(default_draft(settings.large)) in profile.find(settings.large).drafts
 
 
-def test_the_default_pair_has_its_gate_and_its_router_calibrated():
+def test_the_default_model_has_its_lists_measured_and_no_certificate_from_other_peoples_requests():
     settings = Settings()
     shipped = profile.find(settings.large)
-    assert set(shipped.probes) == {"split", "verdict", "builds"}
-    assert shipped.pairs[profile.short_name(settings.small)].whole < TYPICAL_QUALITY
+    assert set(shipped.probes) == {
+        "list",
+        "label",
+        "translate",
+        "answer",
+        "solve",
+        "extract",
+        "other",
+        "verdict",
+        "builds",
+    }
+    assert shipped.lists["label"].is_as_good
+    assert not shipped.certificates
 
 
 @pytest.mark.parametrize("path", [VERSION_1, VERSION_1.with_name("profile-v2.json")])
@@ -51,7 +61,7 @@ def test_the_users_own_profile_comes_before_the_one_that_ships(tmp_path, monkeyp
     ("old", "new", "cause"),
     [
         ("\n}", "", "EOF"),
-        ('"version": 1', '"version": 3', "version"),
+        ('"version": 1', '"version": 4', "version"),
         ('"state_layer": 2', '"state_layer": 9', "state_layer 9"),
         ("[3, 1]", "[3, 99]", "no head 99"),
         ("0.75", "NaN", "agreement"),
@@ -77,7 +87,3 @@ def test_a_probe_is_kept_only_if_it_works_on_examples_that_it_was_not_fitted_on(
     states[labels, :20] += 2
     probe, _ = fit_probe(states[:100], labels[:100])
     assert list(states[100:] @ probe.weights + probe.bias >= 0.5) == list(labels[100:])
-
-
-def test_separation_is_the_area_under_the_roc_curve():
-    assert separation(np.array([3.0, 1.0, 1.0, 0.0]), np.array([True, True, False, False]))[0] == 3.5 / 4

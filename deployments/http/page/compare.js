@@ -92,7 +92,7 @@ function pace(own, plain) {
 }
 
 function difference({ trace }) {
-  if (trace.route === "graph") return "A split answer is a different text, and usually a weaker one";
+  if (trace.route === "graph") return "A split answer is a different text";
   if (trace.nodes.some((node) => node.model === "small")) return "The small model wrote it, so it is a different text";
   return "The texts differ";
 }

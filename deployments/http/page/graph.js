@@ -6,6 +6,7 @@ import { seconds } from "./figures.js";
 const WIDTH = 380;
 const LEVEL = 62; // from one row of nodes to the next
 const RADIUS = 13;
+const MOST_DRAWN = 15; // nodes. More would not fit side by side, so they get only the timeline
 
 export function drawGraph(root, run) {
   const { route, reason, nodes } = run.trace;
@@ -15,7 +16,8 @@ export function drawGraph(root, run) {
   root.replaceChildren(
     element("h3", {}, route === "graph" ? "Split into a graph" : "Answered directly"),
     element("p", { class: "note" }, reason ? `${reason[0].toUpperCase()}${reason.slice(1)}.` : ""),
-    ...(many ? [diagram(nodes), key()] : []),
+    ...(many && nodes.length <= MOST_DRAWN ? [diagram(nodes)] : []),
+    ...(many ? [key()] : []),
     timeline(nodes, run.now, live),
   );
 }

@@ -7,6 +7,9 @@ const REDRAW_MS = 200; // the browser may share its cores with the model
 
 const clock = () => performance.now() / 1000;
 
+/** A large graph's chunks have only the nodes that are running or have just ended. */
+const merged = (known, changed) => [...new Map([...known, ...changed].map((node) => [node.id, node])).values()];
+
 // A browser may break off the page's requests before it unloads the page, which is no fault of the server's.
 let leaving = false;
 addEventListener("beforeunload", () => (leaving = true));
@@ -100,7 +103,7 @@ export class Run {
   #take({ choices: [choice], usage, skelter }, reply) {
     const { content, reasoning_content: thought } = choice?.delta ?? {};
     this.seconds = this.#traced = clock() - this.#sent;
-    this.trace = skelter;
+    this.trace = skelter.total_nodes ? { ...skelter, nodes: merged(this.trace.nodes, skelter.nodes) } : skelter;
     this.#counted = usage?.completion_tokens ?? this.#counted;
     this.finishReason = choice?.finish_reason ?? this.finishReason;
     if (content || thought) this.firstToken ??= this.seconds;

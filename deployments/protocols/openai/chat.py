@@ -34,7 +34,7 @@ class ChatBody(CompletionBody):
 
     @model_validator(mode="after")
     def _can_be_answered(self) -> Self:
-        node_sizes = [len(node.instruction) for node in self.skelter.nodes]
+        node_sizes = [len(node.prompt) for node in self.skelter.nodes]
         said = (each.get(key) for each in self.conversation for key in ("content", "reasoning_content", "tool_calls"))
         if not (any(said) or node_sizes):
             raise ValueError("the messages are empty")

@@ -1,7 +1,6 @@
-"""The objects within a chat request: messages, tools and the format of the answer."""
+"""The objects within a chat request: messages and tools."""
 
 import hashlib
-import json
 from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
@@ -11,7 +10,6 @@ from pydantic_core import from_json
 from skelter.core.types import Message, Tools
 from skelter.deployments.protocols.fields import MAX_TOOLS, Body, JsonSchema, Name, Plain, Text
 from skelter.deployments.protocols.json_text import replace_lone_surrogates
-from skelter.schemas.source import SchemaSpec
 
 FunctionName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,128}$")]
 
@@ -129,33 +127,3 @@ def choose_tools(tools: list[Tool], choice: ToolChoice, parallel: bool) -> Tools
         return None
     definitions = [tool.model_dump(exclude={"function": {"strict"}}) for tool in tools]
     return Tools(definitions, [] if mode == "none" else allowed, required=mode == "required", parallel=parallel)
-
-
-class _NamedSchema(Body):
-    description: Plain = ""
-    definition: JsonSchema = Field({"type": "object"}, alias="schema")
-    strict: bool = False
-
-    @property
-    def instruction(self) -> str:
-        """A grammar alone would not show the model the fields' descriptions, or a keyword that is not enforced."""
-        schema = json.dumps(self.definition, ensure_ascii=False)
-        return f"{self.description}\nReply in JSON with this schema: {schema}".strip()
-
-
-class ResponseFormat(Body):
-    type: Literal["text", "json_object", "json_schema"] = "text"
-    json_schema: _NamedSchema | None = None
-    misplaced: None = Field(None, alias="schema")  # some servers take the schema here. It is refused, not ignored
-
-    @model_validator(mode="after")
-    def _has_a_schema_if_it_says_so(self) -> Self:
-        if (self.type == "json_schema") != bool(self.json_schema):
-            raise ValueError("the type 'json_schema' and the field json_schema go together")
-        return self
-
-    @property
-    def spec(self) -> SchemaSpec | None:
-        if self.json_schema:
-            return SchemaSpec(self.json_schema.definition, self.json_schema.strict)
-        return SchemaSpec({"type": "object"}) if self.type == "json_object" else None

@@ -4,25 +4,24 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, StrictInt, model_validator
+from pydantic import ConfigDict, Field, StrictInt, model_validator
 
 from skelter.core.types import Json, Message, Request, SamplingParams
 from skelter.deployments.errors import ApiError
 from skelter.deployments.protocols.base import Query, RequestBody
 from skelter.deployments.protocols.fields import (
-    MAX_BIASES,
     MAX_SEQUENCES,
     Body,
     Name,
     Plain,
     Stops,
     Text,
-    at_most,
 )
-from skelter.deployments.protocols.openai.chat_parts import ResponseFormat
 from skelter.deployments.protocols.openai.errors import encode_error
 from skelter.deployments.protocols.options import Options
+from skelter.deployments.protocols.response_format import ResponseFormat
 from skelter.deployments.protocols.safeguards import cache_scope, check_total_size
+from skelter.deployments.protocols.sampling import Sampling
 from skelter.graph.planners.base import PlanOptions
 from skelter.schemas.source import SchemaSpec
 
@@ -55,8 +54,6 @@ UNSUPPORTED: dict[str, tuple[Any, ...]] = {
 }
 
 Alternatives = Annotated[StrictInt, Field(ge=0, le=20)]
-Bias = Annotated[float, Field(ge=-100, le=100)]
-TopK = Annotated[StrictInt, Field(ge=-1), AfterValidator(lambda k: max(0, k))]  # both -1 and 0 turn it off
 Identifier = Plain | StrictInt
 
 
@@ -69,22 +66,11 @@ class Prediction(Body):
     content: Text
 
 
-class CompletionBody(RequestBody):
+class CompletionBody(RequestBody, Sampling):
     model_config = ConfigDict(extra="allow")
     default_max_tokens: ClassVar[int | None] = None
 
-    # A field with the name of one in `SamplingParams` is copied there.
-    temperature: float | None = Field(None, ge=0, le=2)
-    top_p: float | None = Field(None, ge=0, le=1)
-    top_k: TopK | None = None
-    min_p: float | None = Field(None, ge=0, le=1)
-    frequency_penalty: float = Field(0.0, ge=-2, le=2)
-    presence_penalty: float = Field(0.0, ge=-2, le=2)
-    repetition_penalty: float | None = Field(None, ge=0.01, le=100)
-    logit_bias: Annotated[dict[int, Bias], at_most(MAX_BIASES)] = Field({})
-    seed: StrictInt | None = None
     ignore_eos: bool = False
-
     model: Name = "auto"
     n: StrictInt = Field(1, ge=1, le=MAX_SEQUENCES)
     max_tokens: StrictInt | None = Field(None, ge=1)
@@ -142,5 +128,5 @@ class CompletionBody(RequestBody):
 
     def _query(self, requests: Sequence[Request], tool_schemas: Sequence[SchemaSpec] = ()) -> Query:
         options = PlanOptions(quality=self.skelter.quality, nodes=self.skelter.nodes, choices=self.n)
-        schemas = [*filter(None, [self.response_format.spec]), *tool_schemas]
+        schemas = [*filter(None, [self.response_format.spec]), *tool_schemas, *self.skelter.schemas]
         return Query(self.model, requests, options, schemas, self.skelter.timeout, self.stream)

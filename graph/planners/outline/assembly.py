@@ -5,12 +5,11 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 
 from skelter.graph.execution import Execution
+from skelter.graph.models import count_tokens
 from skelter.graph.node_run import NodeRun
 from skelter.graph.planners.outline.sections import allowance, endings
-from skelter.graph.planners.outline.skeleton import Skeleton, heading
+from skelter.graph.planners.outline.skeleton import HEADING_TOKENS, Skeleton, heading
 from skelter.graph.prompts import SEPARATOR
-
-_HEADING_TOKENS = 12  # typical
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,11 +34,11 @@ async def assemble(execution: Execution, skeleton: Skeleton, headings: asyncio.T
         index += 1
         start = heading(number, run.node.title) if run.node.heading else ""
         versions = [(start + text).strip() for text in endings(run.text, run.cut_off)]  # shortest first
-        counts = await execution.models.count_tokens([SEPARATOR + text for text in versions]) if versions else []
+        counts = await count_tokens(execution.models, [SEPARATOR + text for text in versions])
         limit, most_sections_left = left, skeleton.max_points + 3 - index
         if counts and counts[-1] > left // most_sections_left:  # it may be taking tokens that later sections need
             later = await _all_from(execution, headings, index)
-            limit = allowance(left, [each.last.counts.tokens + _HEADING_TOKENS for each in later])
+            limit = allowance(left, [each.last.counts.tokens + HEADING_TOKENS for each in later])
         # The first sentence may go over the section's own limit, so that every point is at least mentioned.
         fitting = [at for at, count in enumerate(counts) if count <= (limit if at else left)]
         if not fitting:

@@ -1,9 +1,7 @@
-"""Outlines an answer if the gate opens and the outline is usable. Otherwise the answer is direct."""
+"""Outlines an answer, or answers directly if the outline is unusable."""
 
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing, suppress
-from dataclasses import replace
-from functools import cached_property
 
 from skelter.core.events import Text, Thinking
 from skelter.core.types import Counts, Delta, InvalidRequest, Request
@@ -11,13 +9,13 @@ from skelter.graph.composer import Composer
 from skelter.graph.dag import Node
 from skelter.graph.execution import Execution
 from skelter.graph.planners.base import Planner, PlanOptions
-from skelter.graph.planners.direct import direct_node, probe_pass, stream_direct
-from skelter.graph.planners.outline import gate
+from skelter.graph.planners.direct import direct_node, stream_direct
 from skelter.graph.planners.outline.assembly import assemble
-from skelter.graph.planners.outline.skeleton import MIN_POINTS, Skeleton
+from skelter.graph.planners.outline.skeleton import MIN_POINTS, PROBE_YES, Skeleton
 from skelter.graph.planners.outline.subjects import Coverage
 from skelter.graph.prompts import SEPARATOR
 
+_MIN_TOKENS = 100
 _TOO_FEW_POINTS = "the outline had too few distinct points"
 _UNCOVERED = "the outline left out a subject that the user named"
 
@@ -27,37 +25,21 @@ class _Unusable(Exception):
 
 
 class OutlinePlanner(Planner):
-    def __init__(self, request: Request, options: PlanOptions, execution: Execution) -> None:
+    def __init__(self, request: Request, options: PlanOptions, execution: Execution, probe: Delta) -> None:
+        """`probe` is the end of a probe pass over the request."""
         super().__init__(request, options, execution)
-        self._probe: Delta | None = None  # the end of the pass in which the gate opened
+        self._probe, self._coverage = probe, Coverage(request.messages)
 
     async def plan(self) -> list[Node]:
-        probe = await probe_pass(self.execution.models, "large", self._probe_request())
-        if skeleton := await self._decide(probe):
+        if skeleton := self._decide():
             await self._generate_headings(skeleton, start=lambda nodes: None)
             if len(skeleton.points) >= MIN_POINTS:
                 return skeleton.nodes
             self.route, self.reason = "direct", _TOO_FEW_POINTS
-        return [direct_node(self.request, self.execution.router)]
+        return [direct_node(self.request)]
 
     async def write(self, composer: Composer) -> AsyncGenerator[Text | Thinking]:
-        """Start a direct answer with a gate. If the gate stays shut, that is the answer, and the probe cost nothing."""
-        node = direct_node(self._probe_request(), self.execution.router)
-        if self.options.mode == "graph":  # the small model has no gate, so it must not answer instead
-            node = replace(node, difficulty=1.0)
-        async for event in stream_direct(composer, node):
-            yield event
-        run = self.execution.runs[node.id]
-        gate_opened = run.last.finish_reason == "gate"
-        if run.model == "small" and not gate_opened:
-            self.reason = run.reason if run.last.stand_in else "the small model meets the quality setting"
-            return
-        skeleton = await self._decide(run.last)
-        if not gate_opened:
-            return
-        self._probe = run.last
-        composer.restart()
-        if skeleton:
+        if skeleton := self._decide():
             try:
                 async for event in self._held_until_covered(composer, skeleton):
                     yield event
@@ -65,39 +47,29 @@ class OutlinePlanner(Planner):
             except _Unusable as error:
                 self.route, self.reason = "direct", str(error)
                 composer.restart()
-        async for event in stream_direct(composer, direct_node(self.request, self.execution.router)):
+        async for event in stream_direct(composer, direct_node(self.request)):
             yield event
-
-    @cached_property
-    def _coverage(self) -> Coverage:
-        return Coverage(self.request.messages)
 
     def prompt_counts(self) -> list[Counts]:
         """The conversation counts once, however many points share it."""
-        return [self._probe.counts] if self._probe else super().prompt_counts()
+        return [self._probe.counts]
 
-    def _probe_request(self) -> Request:
-        """When the split is forced, probe with thinking off, so that the points can reuse this prefix."""
-        thinking = False if self.options.mode == "graph" else self.request.thinking
-        return replace(self.request, gate=gate.threshold(self.request, self.options.mode), thinking=thinking)
-
-    async def _decide(self, probe: Delta) -> Skeleton | None:
+    def _decide(self) -> Skeleton | None:
         """Sets the route and the reason."""
-        if probe.thinks:
-            self.reason = "the model thinks first, which the points of a split answer cannot"
-            return None
-        mode, context_left = self.options.mode, probe.counts.context_left
-        large = (await self.execution.models.loads())[0] if probe.finish_reason == "gate" and mode == "auto" else None
-        split, self.reason = gate.decide(self.request, mode, probe.probe_scores, context_left, large)
-        if not split:
-            return None
+        context_left = self._probe.counts.context_left
         budget = min(context_left, self.request.max_tokens or context_left)
-        skeleton = Skeleton(self.request, budget, gate.wants_verdict(probe.probe_scores), self.execution.router.pair)
-        if len(self._coverage.missing) > skeleton.max_points:
+        wants_verdict = self._probe.probe_scores.get("verdict", 0.0) >= PROBE_YES
+        skeleton = Skeleton(self.request, budget, wants_verdict)
+        if self._probe.thinks:
+            self.reason = "the model thinks first, which the points of a split answer cannot"
+        elif budget < _MIN_TOKENS:
+            self.reason = "max_tokens or the context leaves too little room to share among points"
+        elif len(self._coverage.missing) > skeleton.max_points:
             self.reason = f"it names more subjects than the {skeleton.max_points} points that there is room for"
-            return None
-        self.route = "graph"
-        return skeleton
+        else:
+            self.route, self.reason = "graph", "the request asked for a graph"
+            return skeleton
+        return None
 
     async def _generate_headings(self, skeleton: Skeleton, start: Callable[[Sequence[Node]], None]) -> None:
         with suppress(InvalidRequest):  # then there are no points, and the answer goes on from its lead

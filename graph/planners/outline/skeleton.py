@@ -8,14 +8,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from skelter.core.types import Line, Message, Request, mean_nll
+from skelter.core.types import Line, Message, Request
 from skelter.graph.dag import FalseStart, Node
 from skelter.graph.planners.outline import grammars
-from skelter.graph.prompts import with_instruction
-from skelter.routing.difficulty import Pair
+from skelter.graph.prompts import continuing, is_english, with_instruction
 
 MIN_POINTS = 2
 MAX_POINTS = 12
+HEADING_TOKENS = 12  # typical
 PROBE_YES = 0.5  # a probe scores about 0 for no and 1 for yes
 
 _POINT_TOKENS = 50  # typical, with its heading
@@ -23,7 +23,6 @@ _MAX_NODE_TOKENS = 320
 _AMPLE_BUDGET = 600  # tokens, which an answer seldom reaches
 _MIN_CHARACTERS, _MAX_CHARACTERS = 250, 900  # after which a point must end with its sentence
 _INSTRUCTION = "(List only the headings of your answer, without details.)"
-_ENGLISH = re.compile(r"\b(the|and|what|how|why|which|should|can|with|about)\b", re.IGNORECASE)
 _BUILDS = re.compile("conclu|summar|compar|overall|verdict|recommend", re.IGNORECASE)  # for a model with no probe
 _TITLE = re.compile(r"(?:\d+\. \*\*)?([^*:]+):?\*\*:?\s*")
 
@@ -34,7 +33,7 @@ def heading(number: int, title: str) -> str:
 
 def ask_for_headings(messages: Sequence[Message]) -> list[Message]:
     """An English instruction would make the headings English. In other languages, the grammar alone asks for them."""
-    return with_instruction(messages, _INSTRUCTION) if _ENGLISH.search(messages[-1]["content"]) else list(messages)
+    return with_instruction(messages, _INSTRUCTION) if is_english(messages[-1]["content"]) else list(messages)
 
 
 def builds_on_points(node: Node) -> bool:
@@ -45,9 +44,9 @@ def builds_on_points(node: Node) -> bool:
 class Skeleton:
     """Shares a budget of tokens among an answer's nodes, and keeps their dependencies."""
 
-    def __init__(self, request: Request, budget: int, wants_verdict: bool, pair: Pair) -> None:
+    def __init__(self, request: Request, budget: int, wants_verdict: bool) -> None:
         self._request = replace(request, thinking=False, stop=())
-        self.budget, self._wants_verdict, self._pair = budget, wants_verdict, pair
+        self.budget, self._wants_verdict = budget, wants_verdict
         other_nodes = 1 + wants_verdict
         self.max_points = max(MIN_POINTS, min(MAX_POINTS, budget // _POINT_TOKENS - other_nodes))
         self._share = budget // (self.max_points + other_nodes)
@@ -99,9 +98,10 @@ class Skeleton:
             id=str(number),
             title=title,
             needs=self._all_ids() if builds else (self.lead.id,),
-            difficulty=self._pair.point_difficulty(mean_nll([line])),
+            complete=continuing,
             request=self._section_request(grammars.point(self._characters(number)), grammars.POINT_STOPS),
             heading=heading(number, title),
+            prompt_tokens=HEADING_TOKENS,
             expected_tokens=_POINT_TOKENS,
             optional=True,  # the points that it needs may fill the context
         )
@@ -115,14 +115,13 @@ class Skeleton:
         if not self._wants_verdict or len(self.points) < MIN_POINTS or builds_on_points(self.points[-1]):
             return []
         request = self._section_request(grammars.closing(self._characters(self.max_points)))
-        return [
-            Node("verdict", "Verdict", self._all_ids(), request=request, expected_tokens=_POINT_TOKENS, optional=True)
-        ]
+        needs = self._all_ids()
+        return [Node("verdict", "Verdict", needs, request, continuing, expected_tokens=_POINT_TOKENS, optional=True)]
 
     def rest(self, tokens_used: int) -> Node:
         """For when there are too few points: the rest of a direct answer, after the lead."""
         request = replace(self._request, max_tokens=self.budget - tokens_used)
-        return Node("rest", "Rest", (self.lead.id,), request=request, urgent=True)
+        return Node("rest", "Rest", (self.lead.id,), request, continuing, urgent=True)
 
     def _section_request(self, grammar: str, stop: tuple[str, ...] = ()) -> Request:
         return replace(self._request, grammar=grammar, stop=stop, max_tokens=_MAX_NODE_TOKENS, by_line=True)

@@ -10,6 +10,7 @@ import regex
 
 from skelter.core.types import Message
 from skelter.graph.planners.outline.sections import sentences
+from skelter.graph.words import UNSPACED, words_of
 
 Subject = tuple[str, ...]  # its words, in lower case
 
@@ -21,9 +22,6 @@ _CONJUNCTIONS = (
 _MARK = r"(?:[,;](?!\d{3}\b)|[、，；،؛·・|/])"  # noqa: RUF001
 _JOINER = rf"(?:(?<=\s)(?:(?i:{_CONJUNCTIONS})\.?|[yeo&])(?=\s)|以及|或者|还是|[和与與及或と]|และ|หรือ|(?<=\s)و)"
 _SEPARATOR = regex.compile(rf"({_MARK}\s*{_JOINER}?|{_JOINER})")
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]"
-# In a script that has no spaces between words, each character stands for a word.
-_WORD = regex.compile(rf"{_UNSPACED}|(?:(?!{_UNSPACED})[\p{{L}}\p{{M}}\p{{N}}+#])+")
 _LIST_MARK = regex.compile(r"\s*(?:[-*•–]|\(?(?:\d{1,3}|\p{L})[.)])\s+")  # noqa: RUF001
 _FILLER = regex.compile(
     "an?|the|of|in|on|to|for|with|about|as|such|also|other|more|etc|so|its?|their|my|your|is|are|do|does|based|"
@@ -44,7 +42,7 @@ class Coverage:
 
     def note(self, text: str) -> None:
         """A subject is mentioned if each of its words is there, whatever its ending."""
-        beginnings = {word[:end] for word in _words(text) for end in range(1, len(word) + 1)}
+        beginnings = {word[:end] for word in words_of(text) for end in range(1, len(word) + 1)}
         self.missing = {subject for subject in self.missing if not beginnings.issuperset(map(_stem, subject))}
 
     @property
@@ -89,19 +87,15 @@ def _named(items: list[Subject]) -> list[Subject]:
 
 
 def _nearest(words: Subject) -> Subject:
-    return words[: 2 if words and regex.match(_UNSPACED, words[0]) else 1]
+    return words[: 2 if words and regex.match(UNSPACED, words[0]) else 1]
 
 
 def _is_short(text: str) -> bool:
-    return sum(0.5 if regex.match(_UNSPACED, word) else 1 for word in _words(text)) <= _LONGEST_ITEM
-
-
-def _words(text: str) -> Subject:
-    return tuple(_WORD.findall(text.casefold()))
+    return sum(0.5 if regex.match(UNSPACED, word) else 1 for word in words_of(text)) <= _LONGEST_ITEM
 
 
 def _content(text: str) -> Subject:
-    return tuple(word for word in _words(text) if not _FILLER.fullmatch(word))
+    return tuple(word for word in words_of(text) if not _FILLER.fullmatch(word))
 
 
 def _stem(word: str) -> str:

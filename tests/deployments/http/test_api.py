@@ -76,31 +76,6 @@ def test_a_stop_string_ends_a_split_answer_as_a_whole(ask):
     assert usage.completion_tokens == len(AutoTokenizer.from_pretrained(LARGE).encode(text))
 
 
-@pytest.mark.parametrize(
-    ("messages", "route", "reason"),
-    [
-        (chat(OPEN_QUESTION), "graph", "calls for separate points"),
-        (chat("Write a short story about a lighthouse keeper."), "direct", "does not call for"),
-        (chat("A train covers 180 km in 2.5 hours. What is its mean speed?"), "direct", "does not call for"),
-        ([{"role": "system", "content": "Reply in JSON."}, *chat(OPEN_QUESTION)], "direct", "a format"),
-    ],
-)
-def test_plan_gives_the_decision_and_its_reason_without_answering(http, messages, route, reason):
-    trace = http.post("/v1/plan", json={"messages": messages, **WEAKER}).json()
-    assert (trace["route"], len(trace["nodes"]) > 3) == (route, route == "graph")
-    assert reason in trace["reason"]
-    assert all(set(node) >= TRACE and not node["tokens"] for node in trace["nodes"])
-
-
-def test_a_short_follow_up_is_routed_on_the_whole_conversation(http):
-    def reading(question, answer):
-        messages = [*chat(question), {"role": "assistant", "content": answer}, *chat("Tell me more.")]
-        reason = http.post("/v1/plan", json={"messages": messages, **WEAKER}).json()["reason"]
-        return float(reason.rpartition("gate ")[2].rstrip(")"))
-
-    assert reading(OPEN_QUESTION, "There are many ways.") > reading("Solve 3x + 7 = 22.", "x is 5.") + 0.2
-
-
 def test_a_verdict_waits_for_the_points(http):
     body = {"model": "graph", "messages": chat("Should I get a tablet or an e-reader for my commute?")}
     *earlier, last = http.post("/v1/plan", json=body).json()["nodes"]
@@ -280,3 +255,45 @@ def test_hanging_up_stops_every_node_and_frees_its_pages(server, http, stream):
     connection.close()
     health = wait_until([0, 0])
     assert health["large"]["pages"] == health["small"]["pages"] == 0
+
+
+REVIEWS = "Classify each review as positive or negative.\n1) I love it.\n2) It broke at once. Awful.\n3) Wonderful!"
+
+
+@pytest.mark.parametrize(
+    ("model", "text", "nodes", "reason"),
+    [
+        ("auto", OPEN_QUESTION, 1, "no list"),
+        ("auto", REVIEWS, 1, "`skelter calibrate` would enable lists"),
+        ("graph", REVIEWS, 3, "3 separate items"),
+    ],
+)
+def test_plan_gives_the_decision_and_its_reason_without_answering(http, model, text, nodes, reason):
+    trace = http.post("/v1/plan", json={"model": model, "messages": chat(text)}).json()
+    assert (trace["route"], len(trace["nodes"])) == ("graph" if nodes > 1 else "direct", nodes)
+    assert reason in trace["reason"]
+    assert all(set(node) >= TRACE and not node["tokens"] for node in trace["nodes"])
+
+
+def test_a_list_is_answered_an_item_at_a_time_and_counted_as_one_answer(ask):
+    tokenizer, (text, finish, usage, _) = AutoTokenizer.from_pretrained(LARGE), ask(REVIEWS, "graph", max_tokens=60)
+    assert ([line[:6].lower() for line in text.splitlines()], finish) == (["1) pos", "2) neg", "3) pos"], "stop")
+    assert usage.prompt_tokens == len(
+        tokenizer.apply_chat_template(chat(REVIEWS), add_generation_prompt=True).input_ids
+    )
+    assert usage.completion_tokens == pytest.approx(len(tokenizer.encode(text)), abs=3)
+
+
+def test_a_node_maps_over_the_json_that_another_has_made(client):
+    schema = {"type": "array", "items": {"enum": ["France", "Japan"]}, "minItems": 2, "maxItems": 2}
+    form = {"type": "json_schema", "json_schema": {"name": "countries", "schema": schema}}
+    nodes = [
+        {"id": "names", "prompt": "Name two countries.", "model": "small", "response_format": form},
+        {"id": "capital", "prompt": "What is the capital of {{item}}?", "map": "names", "max_tokens": 12},
+    ]
+    options = {"temperature": 0, "extra_body": {"skelter": {"graph": {"nodes": nodes}}}}
+    reply = client.chat.completions.create(model="auto", messages=chat("Be brief."), **options)
+    names, _, *parts = reply.skelter["nodes"]
+    assert [node["model"] for node in (names, *parts)] == ["small", "large", "large"]
+    for name, answer in zip(json.loads(names["text"]), reply.choices[0].message.content.split("\n\n"), strict=True):
+        assert {"France": "Paris", "Japan": "Tokyo"}[name] in answer

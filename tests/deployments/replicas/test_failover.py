@@ -1,7 +1,6 @@
 """The decision as a table, and then the fleet that carries it out, with replicas that do as they are told."""
 
 import asyncio
-from math import inf
 
 import pytest
 
@@ -85,14 +84,14 @@ def generate(large, small=None, options=None, on_counts=lambda model, counts: No
     [
         ({}, {}, "l"),
         ({"quality": 1}, {}, "l"),
-        ({"quality": 0.99}, {}, "s"),
-        ({"quality": 0.99}, {"prompt": "Once"}, "s"),
+        ({"quality": 0.97}, {}, "s"),
+        ({"quality": 0.97}, {"prompt": "Once"}, "s"),
         ({"quality": 0, "mode": "large"}, {}, "l"),
         ({"quality": 0}, {"logit_bias": {1: 1}}, "l"),
         ({"quality": 0}, {"prompt": [1, 2]}, "l"),
     ],
 )
-def test_the_small_model_stands_in_only_if_quality_is_under_1_and_no_token_id_is_given(options, fields, text):
+def test_the_small_model_stands_in_only_if_quality_is_lowered_and_no_token_id_is_given(options, fields, text):
     written, last = generate(Replicas([LOST], "l"), options=options, **fields)
     assert (written, last.stand_in) == (text, text == "s")
 
@@ -118,12 +117,6 @@ def test_a_request_that_keeps_losing_replicas_fails_with_the_fourth():
     assert generate(Replicas(*[[LOST]] * 3, "l"))[0] == "l"
     with pytest.raises(ReplicaLost):
         generate(Replicas(*[[LOST]] * 4, "l"))
-
-
-@pytest.mark.parametrize(("gate", "kept"), [(0.6, None), (-inf, -inf)])
-def test_a_stand_in_keeps_only_a_gate_that_is_forced_open(gate, kept):
-    generate(Replicas([LOST]), small := Replicas("s"), {"quality": 0}, gate=gate)
-    assert small.requests[0].gate == kept
 
 
 def test_the_work_of_a_request_that_fails_is_counted():

@@ -1,25 +1,23 @@
 import re
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from llguidance import LLMatcher, LLTokenizer
 
-from skelter.calibration.pair import generate_lines
 from skelter.core.types import Line, Request
 from skelter.graph.dag import to_dag
 from skelter.graph.planners.outline.grammars import lead, point
 from skelter.graph.planners.outline.skeleton import Skeleton, ask_for_headings, builds_on_points
-from skelter.graph.prompts import node_request
-from skelter.routing.difficulty import Pair
 from support import OPEN_QUESTION, chat
 
 
 def outlined(titles, verdict=False, builds=None):
-    skeleton, started = Skeleton(Request(chat("Why?")), 768, verdict, Pair()), []
+    skeleton, started = Skeleton(Request(chat("Why?")), 768, verdict), []
     for title in titles:
         probe_scores = {} if builds is None else {"builds": float(title in builds)}
-        started += skeleton.add(Line(f"{title}**\n", 1, 0.0, probe_scores))
+        started += skeleton.add(Line(f"{title}**\n", 0.0, probe_scores))
     return [skeleton.lead, *started, *skeleton.closing()]
 
 
@@ -76,14 +74,21 @@ def test_only_a_question_in_english_gets_english_instructions():
 
 @pytest.mark.parametrize("question", [OPEN_QUESTION, "Hi", "Reply with an empty line.", "如何提高英语口语"])
 def test_a_real_models_plan_and_points_are_well_formed_whatever_is_asked(engine, question):
-    skeleton = Skeleton(Request(chat(question)), 300, False, Pair())
+    skeleton = Skeleton(Request(chat(question)), 300, False)
     (lines,) = generate_lines(engine, [skeleton.headings_request()])
     assert (
         3 <= len(re.findall(r"\*\*[^*\n]+\*\*", "**" + "".join(line.text for line in lines))) <= skeleton.max_points + 1
     )
     skeleton.add(lines[0])
-    requests = [node_request(node, []) for node in (skeleton.lead, skeleton.points[0])]
+    requests = [node.request_after([]) for node in (skeleton.lead, skeleton.points[0])]
     lead, point = ("".join(line.text for line in each) for each in generate_lines(engine, requests))
     assert re.fullmatch(r"\S.+", lead)
     assert re.fullmatch(r"(?s)\s+\S.*[^:]", point.rstrip())
     assert "\n\n" not in point
+
+
+def generate_lines(engine, requests):
+    lines = {engine.prepare(replace(request, by_line=True)): [] for request in requests}
+    for sequence, delta in engine.run(list(lines)):
+        lines[sequence] += delta.lines
+    return list(lines.values())

@@ -1,0 +1,1 @@
+"""Reads a document that is past the context, in parts."""

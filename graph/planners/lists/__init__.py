@@ -1,0 +1,1 @@
+"""Answers each item of a list on its own."""
