@@ -170,7 +170,8 @@ async def _chunks(response: httpx.Response) -> AsyncIterator[Json]:
         for line in lines:
             if line.startswith(b"data:") and not line.rstrip().endswith(b"[DONE]"):
                 if "error" in (chunk := json.loads(event := line.removeprefix(b"data:"))):
-                    raise ServerError(_error(event)[0])
+                    message, code = _error(event)
+                    raise ServerError(message, code=code)
                 yield chunk
 
 

@@ -220,3 +220,17 @@ print(json.dumps(loaded))
     heavy = {"torch", "ray", "transformers", "numpy", "numba", "matplotlib", "networkx", "fastapi", "huggingface_hub"}
     assert (helping & (heavy | {"httpx"}), asking & heavy) == (set(), set())
     assert output[-3].startswith("skelter 0.")
+
+
+def test_a_text_past_the_context_is_read_in_parts_unless_a_model_was_named():
+    def answer(body):
+        if body["model"] == "graph":
+            return [delta("Found."), END]
+        return [{"error": {"message": "Too long.", "code": "context_length_exceeded"}}]
+
+    with stand_in(answer, owner="skelter") as other:
+        switched, named = (
+            CliRunner().invoke(app, ["ask", "Why?", "--url", other.url, *flags]) for flags in ([], ["--model", "auto"])
+        )
+    assert (switched.exit_code, switched.stdout, named.exit_code) == (0, "Found.\n", 1)
+    assert "reads it in parts" in switched.stderr

@@ -7,6 +7,7 @@ import pytest
 from skelter.calibration.fitting import fit_choices, fit_probe
 from skelter.deployments.settings import Settings
 from skelter.engine.loading.names import default_draft
+from skelter.graph.planners.lists.gate import KINDS
 from skelter.spec import profile
 from skelter.spec.profile import Profile, ProfileError
 
@@ -20,20 +21,10 @@ def test_the_default_models_have_profiles():
     assert profile.short_name(default_draft(settings.large)) in profile.find(settings.large).drafts
 
 
-def test_the_default_model_has_its_lists_measured_and_no_certificate_from_other_peoples_requests():
+def test_the_default_model_has_its_lists_measured_and_ships_no_certificate():
     settings = Settings()
     shipped = profile.find(settings.large)
-    assert set(shipped.probes) == {
-        "list",
-        "label",
-        "translate",
-        "answer",
-        "solve",
-        "extract",
-        "other",
-        "verdict",
-        "builds",
-    }
+    assert set(shipped.probes) == {"list", *KINDS, "verdict", "builds"}
     assert shipped.lists["label"].is_as_good
     assert not shipped.certificates
 

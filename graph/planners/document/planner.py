@@ -39,11 +39,11 @@ class DocumentPlanner(Planner):
         super().__init__(request, options, execution)
         messages, self._too_long = request.messages, too_long
         self._index = max(range(len(messages)), key=lambda index: len(messages[index]["content"]))
-        text = messages[self._index]["content"]
-        start, end = body_of(text)
-        self._head, self._body, self._tail = text[:start], text[start:end], text[end:]
         self._is_last = self._index == len(messages) - 1
-        told = (self._head, self._tail) if self._is_last else ("", messages[-1]["content"])
+        text, last = messages[self._index]["content"], _before_schema(request)
+        start, end = body_of(last if self._is_last else text)
+        self._head, self._body, self._tail = text[:start], text[start:end], text[end:]
+        told = (self._head, last[end:]) if self._is_last else ("", last)
         self._question = relevance.question_in(*told)
         self._prompt, self._group = Counts(), 0
 
@@ -147,6 +147,13 @@ class DocumentPlanner(Planner):
         """The conversation, with these in place of the document."""
         text = SEPARATOR.join(piece.text.strip() for piece in pieces)
         return with_content(self.request.messages, self._index, self._head + text + self._tail)
+
+
+def _before_schema(request: Request) -> str:
+    """The last message. A request with a schema has had a paragraph about it added there."""
+    text: str = request.messages[-1]["content"]
+    before, _, paragraph = text.rpartition(SEPARATOR)
+    return before if request.schema and before and paragraph.endswith("}") else text
 
 
 def _nodes_of(pieces: Sequence[_Piece]) -> tuple[str, ...]:

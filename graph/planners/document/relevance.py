@@ -16,9 +16,11 @@ _LONGEST_INSTRUCTION = 200  # characters, at the start of a text
 _WORD_WEIGHT = 0.5  # words in a question are not independent evidence
 _STEM = 5  # letters
 _PARAGRAPHS = re.compile(r"\n\s*\n")
+_OPENING = 30  # characters, as in "Please summarise this:" before a text that happens to end with a question
 _ASKS = re.compile(r"[?\uff1f\u061f]|^\W*(who|what|when|where|which|why|how|find|tell me)\b", re.IGNORECASE)
 _OF_THE_WHOLE = re.compile(
-    r"summar|overview|overall|tl;?dr|\b(main|key) (point|idea|theme|topic|argument)|\bthemes\b|\babout\?|\bevery\b"
+    r"summar|overview|overall|tl;?dr|\b(main|key) (point|idea|theme|topic|argument)|\bthemes\b|\bevery\b"
+    r"|\b(this|it|text|document|article|book|file|report|paper) about\?"
     r"|\b(list|are|find) all\b|how (many times|often)|zusammenfass|r[eé]sum|riassum|резюм|总结|概括|要約|요약",
     re.IGNORECASE,
 )
@@ -28,9 +30,8 @@ def question_in(head: str, tail: str) -> str | None:
     """The question, if a part can answer it alone. Any other request, such as for a summary, needs every part."""
     first, last = _PARAGRAPHS.split(head.strip())[0], _PARAGRAPHS.split(tail.strip())[-1]
     told = [last, first] if len(first) <= _LONGEST_INSTRUCTION else [last]
-    if any(_OF_THE_WHOLE.search(each) for each in told):
-        return None
-    return next((each for each in told if _ASKS.search(each)), None)
+    question = next((each for each in told if _ASKS.search(each)), None)
+    return None if not question or _OF_THE_WHOLE.search(f"{first[:_OPENING]}\n{question}") else question
 
 
 def check(question: str) -> str:

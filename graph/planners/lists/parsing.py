@@ -12,6 +12,7 @@ from skelter.graph.planners.lists.wording import EACH, THESE
 
 MIN_ITEMS = 3
 
+_MOST_LINES = 20_000  # bounds the time that a request can take from the coordinator
 _LONGEST_INSTRUCTION = 300  # characters, where only its wording sets it apart from the items
 _WRAPPED = 50  # characters in a line that may have been broken in mid-sentence
 _COLONS = (":", "\N{FULLWIDTH COLON}")
@@ -47,7 +48,7 @@ class ItemList:
 
 
 def find_list(text: str, fewest: int = MIN_ITEMS) -> ItemList | None:
-    if "```" in text:
+    if "```" in text or text.count("\n") > _MOST_LINES:
         return None
     lines = [line.rstrip() for line in text.removeprefix("\ufeff").strip().split("\n")]
     marks = {number: mark for number, line in enumerate(lines) if (mark := _MARK.match(line))}

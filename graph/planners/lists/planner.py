@@ -18,7 +18,7 @@ from skelter.graph.prompts import SEPARATOR, is_english, with_content
 
 # A lone item gets a wordy answer, unless the answer has been begun for the model. The reader does not see these.
 _OPENINGS = {"label": "Label:", "translate": "Translation:", "answer": "Answer:", "extract": "Answer:"}
-_ONE_PARAGRAPH = ("label", "translate")  # after it, a model comments on its own answer
+_ONE_PARAGRAPH = ("label", "translate", "extract")  # after it, a model comments on its own answer
 _BRIEFLY = {"solve": " Keep the working short."}
 _NOT_EMPTY = r"start: / ?\S(?s:.*)/"
 _EXPECTED_TOKENS = {"label": 3, "translate": 20, "answer": 25, "extract": 10}

@@ -337,7 +337,7 @@ def test_an_example_chooses_its_model_in_the_selector_for_its_own_chat(page):
     bodies = replay(page, *[[chunk("Yes")]] * 3)
     selector = page.get_by_label("Model")
     selector.select_option("small")
-    for example, model in ("Ask an open question", "graph"), ("Edit code", "auto"), ("Proofread", "auto"):
+    for example, model in ("Ask an open question", "graph"), ("Edit code", "auto"), ("Label a list", "auto"):
         page.get_by_role("button", name=example).click()
         finish(page)
         assert selector.input_value() == bodies[-1]["model"] == model

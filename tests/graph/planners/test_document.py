@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scripted import Echo, begin, finish, word_ends
-from skelter.core.types import InvalidRequest
+from skelter.core.types import InvalidRequest, JsonRule
 from skelter.graph.planners.base import PlanOptions
 from skelter.graph.planners.document.parts import body_of, cut
 from support import chat
@@ -72,3 +72,11 @@ def test_other_models_refuse_it_and_name_graph(mode):
 def test_two_messages_past_the_context_are_refused():
     with pytest.raises(InvalidRequest, match="Only the longest message"):
         finish(begin(Echo(reader, context=1000), [{"role": "system", "content": DOCUMENT}, *chat(DOCUMENT)]))
+
+
+def test_only_the_answer_follows_the_schema_and_a_long_one_does_not_hide_the_question():
+    text, models = f"{DOCUMENT}\n\n{QUESTION}\n\nReply with {{{'x' * 900}}}", Echo(reader, context=1000)
+    assert finish(begin(models, text, schema=JsonRule("rule"))).text == "Under the mat."
+    *checks, answer = models.requests
+    assert ({each.schema for each in checks}, answer.schema.text) == ({None}, "rule")
+    assert QUESTION in answer.messages[0]["content"]
