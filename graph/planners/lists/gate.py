@@ -15,7 +15,8 @@ KINDS = ("label", "translate", "answer", "solve", "extract", "other")  # each ha
 _THRESHOLD = 0.75  # of the `list` probe. A wrong split spoils the answer, and a missed one does not
 _LEAST_KIND = 0.4
 _KINDS_OF_TEXT = ("label", "translate", "extract")  # in which an item is only material, whatever it says
-_SHOWN_ITEMS, _SHOWN_CHARACTERS = 3, 80  # that the probe sees
+_SHOWN_ITEMS = 3  # that the probe sees
+_SHOWN_START, _SHOWN_END = 40, 60  # characters of each
 _PASSAGE = 300  # characters. A longer paragraph may be a passage to read, whose words are no instruction
 
 
@@ -42,8 +43,14 @@ def rule_out(request: Request, found: ItemList) -> str | None:
 
 def probe_request(request: Request, found: ItemList) -> Request:
     """The start of a list shows how it is meant. What comes before the list is then cached, whatever is decided."""
-    shown = [Item(mark, text[:_SHOWN_CHARACTERS]) for mark, text in found.items[:_SHOWN_ITEMS]]
+    shown = [Item(mark, _ends_of(text)) for mark, text in found.items[:_SHOWN_ITEMS]]
     return replace(request, prompt=with_content(request.messages, -1, found.with_items(shown)))
+
+
+def _ends_of(text: str) -> str:
+    if len(text) <= _SHOWN_START + _SHOWN_END:
+        return text
+    return f"{text[:_SHOWN_START].rsplit(' ', 1)[0]} ... {text[-_SHOWN_END:].split(' ', 1)[-1]}"
 
 
 def kind_of(found: ItemList, scores: ProbeScores) -> str:
@@ -62,8 +69,8 @@ def doubt(found: ItemList, scores: ProbeScores) -> str | None:
     if scores.get("list", 1.0) < _THRESHOLD:
         return f"its items may bear on each other (gate {scores['list']:.2f})"
     are_text = kind_of(found, scores) in _KINDS_OF_TEXT
-    has_passage = any(map(_is_passage, found.before.split("\n")))
-    if not are_text and any(_leans_on_another(item.text, has_passage) for item in found.items[1:]):
+    with_passage = has_passage(found)
+    if not are_text and any(_leans_on_another(item.text, with_passage) for item in found.items[1:]):
         return "an item seems to refer to another"
     return None
 
@@ -71,6 +78,10 @@ def doubt(found: ItemList, scores: ProbeScores) -> str | None:
 def instruction_of(found: ItemList) -> str:
     told = [paragraph for paragraph in found.before.split("\n") if not _is_passage(paragraph)]
     return "\n".join([*told, found.after]).strip()
+
+
+def has_passage(found: ItemList) -> bool:
+    return any(map(_is_passage, found.before.split("\n")))
 
 
 def _is_passage(paragraph: str) -> bool:
@@ -84,11 +95,11 @@ def _says_separate(found: ItemList) -> bool:
     return are_questions or any(each.search(instruction) for each in (wording.EACH, *wording.NAMES_KIND.values()))
 
 
-def _leans_on_another(text: str, has_passage: bool) -> bool:
+def _leans_on_another(text: str, with_passage: bool) -> bool:
     """A pronoun in a lone sentence does, unless a name or an earlier clause could be what it stands for."""
     if wording.REFERS_TO_ITEM.search(text):
         return True
-    pronoun = wording.PRONOUN.search(text) or (None if has_passage else wording.DEMONSTRATIVE.search(text))
+    pronoun = wording.PRONOUN.search(text) or (None if with_passage else wording.DEMONSTRATIVE.search(text))
     if not pronoun or regex.search(r"[.?!]\s+\S", text):
         return False
     return not regex.search(r",|\s\p{Lu}|^(?:\S+\s+){7}", text[: pronoun.start()])

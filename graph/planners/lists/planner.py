@@ -12,14 +12,11 @@ from skelter.graph.execution import Execution
 from skelter.graph.models import CHARACTERS_PER_TOKEN, count_tokens
 from skelter.graph.planners.base import Planner, PlanOptions
 from skelter.graph.planners.direct import probe_pass
-from skelter.graph.planners.lists import gate, wording
+from skelter.graph.planners.lists import gate
 from skelter.graph.planners.lists.parsing import Item, ItemList
-from skelter.graph.prompts import SEPARATOR, is_english, with_content
+from skelter.graph.planners.lists.style import style_for
+from skelter.graph.prompts import SEPARATOR, with_content
 
-# A lone item gets a wordy answer, unless the answer has been begun for the model. The reader does not see these.
-_OPENINGS = {"label": "Label:", "translate": "Translation:", "answer": "Answer:", "extract": "Answer:"}
-_ONE_PARAGRAPH = ("label", "translate", "extract")  # after it, a model comments on its own answer
-_BRIEFLY = {"solve": " Keep the working short."}
 _NOT_EMPTY = r"start: / ?\S(?s:.*)/"
 _EXPECTED_TOKENS = {"label": 3, "translate": 20, "answer": 25, "extract": 10}
 
@@ -58,10 +55,7 @@ class ListPlanner(Planner):
         super().__init__(request, options, execution)
         self._found, self.kind, self._prompt = found, kind, prompt
         self.reason = f"it has {len(found.items)} separate items, of the kind {kind!r}"
-        self._is_terse = not wording.ASKS_FOR_MORE.search(gate.instruction_of(found))
-        self._is_english = is_english(
-            request.messages[-1]["content"] if kind == "solve" else found.before + found.after
-        )
+        self._style = style_for(found, kind)
 
     async def plan(self) -> list[Node]:
         items, certificate = self._found.items, self.options.calibration.certificates.get(self.kind)
@@ -87,7 +81,7 @@ class ListPlanner(Planner):
     async def write(self, composer: Composer) -> AsyncGenerator[Text | Thinking]:
         nodes = await self.plan()
         self.execution.add(nodes)
-        separator = self._found.separator if self.kind in _OPENINGS else SEPARATOR
+        separator = self._found.separator if self._style.opening else SEPARATOR
         marks = [f"{item.mark} ".lstrip() for item in self._found.items]
         lead_ins = [marks[0], *(separator + mark for mark in marks[1:])]
         async for event in composer.entries(list(zip(lead_ins, nodes, strict=True)), self.request.max_tokens):
@@ -98,16 +92,13 @@ class ListPlanner(Planner):
 
     def _request_for(self, item: Item) -> Request:
         """An instruction that follows the list is moved before the item, so that it too is shared."""
-        found, kind = self._found, self.kind
-        instruction = SEPARATOR.join(filter(None, [found.before.strip(), found.after.strip()]))
-        if self._is_terse and self._is_english:
-            instruction += _BRIEFLY.get(kind, "")
-        is_opened = self._is_terse and kind in _OPENINGS and (self._is_english or kind in _ONE_PARAGRAPH)
+        found, style = self._found, self._style
+        instruction = SEPARATOR.join(filter(None, [found.before.strip(), found.after.strip()])) + style.addition
         return replace(
             self.request,
             prompt=with_content(self.request.messages, -1, f"{instruction}{SEPARATOR}{item.text}".lstrip()),
             thinking=False,
-            assistant_prefix=_OPENINGS[kind] if is_opened else "",
-            grammar=_NOT_EMPTY if is_opened else "",
-            stop=(SEPARATOR,) if is_opened and kind in _ONE_PARAGRAPH and SEPARATOR not in item.text else (),
+            assistant_prefix=style.opening,
+            grammar=_NOT_EMPTY if style.opening else "",
+            stop=(SEPARATOR,) if style.one_paragraph and SEPARATOR not in item.text else (),
         )
