@@ -1,6 +1,7 @@
 """Whether a list's items can be answered one by one. Rules refuse the plain cases, and a probe judges the rest."""
 
 from dataclasses import replace
+from statistics import fmean
 
 import regex
 
@@ -36,6 +37,8 @@ def rule_out(request: Request, found: ItemList) -> str | None:
         return "it asks for a form that a split answer would not have"
     if wording.RELATES_ITEMS.search(f"{instruction or ' '.join(standing)}\n{mark}"):
         return "its instruction relates the items to each other"
+    if _are_sources(found):
+        return "its items seem to be the sources for one question"
     if regex.fullmatch(r"\W?[A-Pa-p]\W", mark) and not _says_separate(found):
         return "its letters may mark the options of one question"
     return None
@@ -87,6 +90,16 @@ def has_passage(found: ItemList) -> bool:
 def _is_passage(paragraph: str) -> bool:
     is_told = paragraph.endswith((":", "?")) or wording.ADDRESSES_READER.search(paragraph)
     return len(paragraph) > _PASSAGE and not is_told
+
+
+def _are_sources(found: ItemList) -> bool:
+    """As with a document's paragraphs, or numbered search results."""
+    instruction = instruction_of(found)
+    if _says_separate(found):
+        return False
+    if wording.ONE_QUESTION.search(instruction) or fmean(len(item.text) for item in found.items) > _PASSAGE:
+        return True
+    return "?" in instruction and not wording.THESE.search(instruction)
 
 
 def _says_separate(found: ItemList) -> bool:

@@ -40,6 +40,12 @@ RELATES_ITEMS = _any_of(
     비교 요약 رتب مجموع قارن أفضل لخص اختر क्रम कुल तुलना सबसे सारांश""",
 )
 
+# Without a word for "each", these ask one thing of all the items together.
+ONE_QUESTION = _any_of(
+    """who what when where why how context sources? documents? excerpts? according_to based_on question(?=:)
+    (?:the|this)_(?:above_|following_)?(?:text|passage|article|story)"""
+)
+
 # One form for the whole answer, which entries with the user's marks would not have.
 NAMES_FORMAT = _any_of(r"json~ yaml xml csv tsv html latex markdown comma[-\s]separated")
 ASKS_FOR_FORM = _any_of(

@@ -115,6 +115,8 @@ def test_an_item_with_no_answer_keeps_its_mark_and_gives_length():
         ([{"role": "system", "content": "Reply in JSON."}, *chat(listed(3))], LABELS, AUTO, "a form"),
         ("Answer:\n1. Who wrote Emma?\n2. When was she born?\n3. Why?", {}, PlanOptions("graph"), "refer to another"),
         ("The capital is\nA. Rome\nB. Oslo\nC. Bern", LABELS, AUTO, "options of one question"),
+        ("It rained.\n\nAl left.\n\nBo came.\n\nFrom the text above: Who left?", LABELS, AUTO, "sources for one"),
+        ("[1] It rained.\n[2] Al left.\n[3] Bo came.\n\nDid Al leave?", LABELS, AUTO, "sources for one"),
         (listed(2001), LABELS, AUTO, "limit of 2000 items"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
