@@ -20,24 +20,24 @@ _PART_SEED_SHIFT = 32  # bits
 class CallerGraphPlanner(Planner):
     route = "graph"
     reason = "the request brought its own graph"
+    _limits: dict[str, int]  # the tokens of each node that is shown, once they are planned
 
     async def plan(self) -> list[Node]:
         given = self.options.nodes
         dag = to_dag([Node(each.id, needs=each.needs) for each in given])
         shown = [each for each in given if not dag.out_degree(each.id)]
-        limits, share = await self._share_tokens(shown)
+        self._limits, share = await self._share_tokens(shown)
         nodes = []
         for each in given:
             request = replace(
                 self.request,
                 sampling=replace(self.request.sampling, **each.sampling),
-                max_tokens=limits.get(each.id) or each.max_tokens or share,
+                max_tokens=self._limits.get(each.id) or each.max_tokens or share,
                 stop=each.stop,  # the request's own apply to the answer as a whole
                 schema=each.schema,
                 by_line=bool(dag.out_degree(each.id)),  # nobody reads it as it streams, so it sends fewer deltas
             )
             nodes.append(self._node(each, request))
-        self._limits = limits
         return nodes
 
     async def write(self, composer: Composer) -> AsyncGenerator[Text | Thinking]:

@@ -17,7 +17,7 @@ def test_it_finds_the_induction_heads_measures_lists_and_serving_picks_the_profi
         lines = (calibration.EXAMPLES / name).read_text(encoding="utf-8").splitlines(keepends=True)
         (tmp_path / name).write_text("".join(lines[::step]), encoding="utf-8")
     things = [f"1. {word}\n2. sun\n3. tea" for word in WORDS.split()[:6]]
-    kinds = (("label", "Classify each word."), (None, "Write a story about:"))
+    kinds = (("label", "Classify each word."), ("translate", "In French:"), (None, "Write a story about:"))
     lists = [{"kind": kind, "text": f"{told}\n{each}"} for kind, told in kinds for each in things]
     (tmp_path / "lists.jsonl").write_text("\n".join(map(json.dumps, lists)))
     monkeypatch.setattr(calibration, "EXAMPLES", tmp_path)

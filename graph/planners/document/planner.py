@@ -1,5 +1,6 @@
 """Answers a request whose longest message is past the context: read its parts, drop some, and combine the rest."""
 
+from asyncio import to_thread
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import replace
 from itertools import count
@@ -58,7 +59,7 @@ class DocumentPlanner(Planner):
         if self._question:
             checks = await self.execution.finished(self._checks(spans))
             replies = [run.logprobs[0][1:] if run.logprobs else [] for run in checks]
-            kept = relevance.relevant(self._question, [piece.text for piece in pieces], replies)
+            kept = await to_thread(relevance.relevant, self._question, [piece.text for piece in pieces], replies)
             pieces = [pieces[index]._replace(node=checks[index].node.id) for index in kept]
             self.reason = f"{self.reason}, of which {len(kept)} bore on the question"
         offset = len(self._head)

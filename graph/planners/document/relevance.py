@@ -19,10 +19,10 @@ _PARAGRAPHS = re.compile(r"\n\s*\n")
 _OPENING = 30  # characters, as in "Please summarise this:" before a text that happens to end with a question
 _ASKS = re.compile(r"[?\uff1f\u061f]|^\W*(who|what|when|where|which|why|how|find|tell me)\b", re.IGNORECASE)
 _OF_THE_WHOLE = re.compile(
-    r"summari[sz]|\ba (\w+ )?summary|overview|overall|tl;?dr|\b(main|key) (point|idea|theme|topic|argument)|\bthemes\b|\bevery\b"
+    r"summari[sz]|\ba (\w+ )?summary|overview|overall|tl;?dr"
+    r"|\b(main|key) (point|idea|theme|topic|argument)|\bthemes\b|\bevery\b"
     r"|\b(this|it|text|document|article|book|file|report|paper) about\?"
-    r"|\b(list|are|find) all\b|how (many times|often)|zusammenfass"
-    r"|\br[eé]sum|riassum|резюм|总结|概括|要約|요약",
+    r"|\b(list|are|find) all\b|how (many times|often)|zusammenfass|\br[eé]sum|riassum|резюм|总结|概括|要約|요약",
     re.IGNORECASE,
 )
 

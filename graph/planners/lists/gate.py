@@ -18,6 +18,7 @@ _LEAST_KIND = 0.4
 _KINDS_OF_TEXT = ("label", "translate", "extract")  # in which an item is only material, whatever it says
 _SHOWN_ITEMS = 3  # that the probe sees
 _SHOWN_START, _SHOWN_END = 40, 60  # characters of each
+_LONGEST_INSTRUCTION = 20_000  # characters
 _PASSAGE = 300  # characters. A longer paragraph may be a passage to read, whose words are no instruction
 
 
@@ -28,9 +29,11 @@ def rule_out(request: Request, found: ItemList) -> str | None:
     instruction, mark = instruction_of(found), found.items[0].mark
     if len(found.items) > MAX_GROWN_NODES:
         return f"its list is over the limit of {MAX_GROWN_NODES} items"
+    if len(instruction) > _LONGEST_INSTRUCTION:
+        return "it has more text around its list than an instruction would"
     if request.prediction:
         return "the request predicts its answer as a whole"
-    if not (instruction or standing):
+    if not (instruction or standing or has_passage(found)):
         return "its list comes with no instruction"
     told = "\n".join([*standing, instruction])
     if wording.ASKS_FOR_FORM.search(told) or wording.NAMES_FORMAT.search(told + found.before):
@@ -59,9 +62,8 @@ def _ends_of(text: str) -> str:
 def kind_of(found: ItemList, scores: ProbeScores) -> str:
     """By the probes or, for a model that has none, by the wording."""
     if "list" not in scores:
-        return next(
-            (kind for kind, words in wording.NAMES_KIND.items() if words.search(instruction_of(found))), "other"
-        )
+        instruction = instruction_of(found)
+        return next((kind for kind, words in wording.NAMES_KIND.items() if words.search(instruction)), "other")
     return max((kind for kind in KINDS if scores.get(kind, 0) >= _LEAST_KIND), key=scores.__getitem__, default="other")
 
 

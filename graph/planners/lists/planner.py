@@ -1,5 +1,6 @@
 """A node for each item of the user's list. All share the instruction, which is prefilled once."""
 
+from asyncio import to_thread
 from collections.abc import AsyncGenerator
 from dataclasses import replace
 from statistics import fmean
@@ -24,7 +25,7 @@ _EXPECTED_TOKENS = {"label": 3, "translate": 20, "answer": 25, "extract": 10}
 async def consider_list(request: Request, options: PlanOptions, execution: Execution, found: ItemList) -> Planner | str:
     """The planner, or why the list is not to be split. `auto` splits only the kinds that calibration has passed."""
     by_default, measured = options.mode == "auto", options.calibration.splits_well
-    if reason := gate.rule_out(request, found):
+    if reason := await to_thread(gate.rule_out, request, found):  # a long text would hold up other streams
         return reason
     if by_default and not measured:
         return "splitting has not been measured for this model; `skelter calibrate` would enable lists"
@@ -32,7 +33,7 @@ async def consider_list(request: Request, options: PlanOptions, execution: Execu
     probe = await probe_pass(execution.models, probed)
     if probe.thinks:
         return "the model thinks first, which the items of a split answer cannot"
-    if reason := gate.doubt(found, probe.probe_scores):
+    if reason := await to_thread(gate.doubt, found, probe.probe_scores):
         return reason
     kind = gate.kind_of(found, probe.probe_scores)
     if by_default and not measured.get(kind):

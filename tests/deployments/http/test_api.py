@@ -12,7 +12,6 @@ from transformers import AutoTokenizer
 
 from support import COPY, LARGE, OPEN_QUESTION, SMALL, chat, wait_for
 
-WEAKER = {"skelter": {"quality": 0.9}}
 TRACE = {
     "id",
     "title",
@@ -43,11 +42,11 @@ def test_a_direct_answer(ask):
 def test_by_default_auto_gives_the_large_models_own_answer_to_an_open_question(ask, http):
     assert ask(OPEN_QUESTION, max_tokens=400, stop="\n3")[0] == ask(OPEN_QUESTION, "large", stop="\n3")[0]
     trace = http.post("/v1/plan", json={"messages": chat(OPEN_QUESTION)}).json()
-    assert (trace["route"], "unless quality is set" in trace["reason"]) == ("direct", True)
+    assert (trace["route"], "no list" in trace["reason"]) == ("direct", True)
 
 
-def test_with_quality_set_auto_splits_an_open_question(ask):
-    text, finish, usage, trace = ask(OPEN_QUESTION, max_tokens=700, extra_body=WEAKER)
+def test_graph_outlines_an_open_question(ask):
+    text, finish, usage, trace = ask(OPEN_QUESTION, "graph", max_tokens=700)
     lead, *points = trace["nodes"]
     first, *sections = text.split("\n\n")
     tokenizer = AutoTokenizer.from_pretrained(LARGE)

@@ -31,7 +31,7 @@ def watch(client):
                     assert span["source"] == "copied"
                     assert texts[origin.get("index", origin["in"])][origin["start"] : origin["end"]] == span["text"]
         assert [trace["now"] for trace in traces] == sorted(trace["now"] for trace in traces)
-        assert not any("text" in node for trace in traces[:-1] for node in trace["nodes"])
+        assert not any("text" in node and node["end"] is None for trace in traces[:-1] for node in trace["nodes"])
         return texts["answer"], [span for trace in traces for span in trace["spans"]], traces
 
     return watch
