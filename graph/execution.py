@@ -148,6 +148,8 @@ class Execution:
 
     async def _route(self, ready: list[NodeRun]) -> list[NodeRun]:
         loads = await self.models.loads()
+        if all(run.node.excerpt for run in ready):  # no replica needs the whole chat, so holding it is no advantage
+            loads = [replace(load, backlog=load.backlog - load.missing) for load in loads]
         self._window = sum(load.max_nodes + _QUEUED for load in loads if load.size == "large")
         runs, began = self.runs, self._began
         if len(runs) > MAX_NODES:  # each window counts as a new graph, so that none keeps its place in front for long

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from hashlib import blake2b
 from statistics import fmean
+from typing import Any
 
 from skelter.routing.load import Load
 
@@ -44,9 +45,9 @@ class Affinity:
         Replicas of one model are alike, so they get the same step cost: noise in timing it would outweigh a prefix.
         """
         costs = ("read_time", "token_time", "speedup")
-        read_time, token_time, speedup = (fmean(getattr(load, name) for load in loads) for name in costs)
+        alike: dict[str, Any] = {name: fmean(getattr(load, name) for load in loads) for name in costs}
         return [
-            replace(load, read_time=read_time, token_time=token_time, speedup=speedup, backlog=load.backlog + missing)
+            replace(load, **alike, backlog=load.backlog + missing, missing=missing)
             for load, missing in self._ranked(chat, loads)
         ]
 

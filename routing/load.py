@@ -17,6 +17,7 @@ class Load:
     streams: int = 0  # sequences with no priority, which are in every step
     queue: tuple[float, ...] = ()  # the priorities of its nodes, running or waiting, in rising order
     backlog: int = 0  # prompt tokens still to prefill
+    missing: int = 0  # of the backlog, the tokens of one chat that the replica does not have in its cache
     cores: str | None = None  # the same for replicas that share CPU cores
     replica: str = ""  # its name
 

@@ -117,7 +117,7 @@ class DocumentPlanner(Planner):
                 live=self.request.live,
             )
             title = f"Part {number} of {len(spans)}"
-            nodes.append(Node(f"part-{number}", title, request=request, prompt_tokens=self._group // _PARTS_IN_GROUP))
+            nodes.append(Node(f"part-{number}", title, request=request, prompt_tokens=piece.tokens, excerpt=True))
         return nodes
 
     def _notes(self, level: int, groups: Sequence[Sequence[_Piece]]) -> list[Node]:
@@ -140,6 +140,7 @@ class DocumentPlanner(Planner):
                 needs=_nodes_of(pieces),
                 request=replace(request, prompt=self._asking(pieces)),
                 prompt_tokens=self._group,
+                excerpt=True,
             )
             for number, pieces in enumerate(groups, 1)
         ]

@@ -14,6 +14,7 @@ from skelter.graph.planners.lists import gate
 from skelter.graph.planners.lists.parsing import find_list
 from skelter.measure.workload import read_workload
 from skelter.routing.certificate import Calibration, Certificate
+from skelter.routing.load import Load
 from support import chat
 
 ASK = "Classify each of these."
@@ -173,3 +174,17 @@ def test_the_small_model_answers_only_what_a_certificate_covers(options, fields,
     certified = replace(AUTO.calibration, certificates={"label": Certificate(200, (0.2, 0.3), (0.1, 0.1, 0.4))})
     models = Echo(lambda content: "large", small, LABELS)
     assert finish(begin(models, listed(3), PlanOptions(**{"calibration": certified, **options}), **fields)).text == text
+
+
+def test_items_spread_over_replicas_though_only_one_has_seen_the_chat():
+    class Two(Echo):
+        async def loads(self):
+            return [Load("large", 0.05, 0.01, 12, backlog=n, missing=n, replica=str(n)) for n in (0, 2000)]
+
+        def generate(self, model, request, replica="", choice="default"):
+            replicas.append(replica)
+            return super().generate(model, request)
+
+    replicas = []
+    finish(begin(Two(str, scores=LABELS), listed(8), AUTO))
+    assert replicas.count("0") == replicas.count("2000") == 4
