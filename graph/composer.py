@@ -57,7 +57,7 @@ class Composer:
         self.cut_off |= run.cut_off
 
     async def entries(self, entries: Sequence[tuple[str, Node]], limit: int | None) -> AsyncGenerator[Text | Thinking]:
-        """Each node's text without its outer blanks, after its own lead-in, up to `limit` tokens in all."""
+        """Each added node's text without its outer blanks, after its own lead-in, up to `limit` tokens in all."""
         lead_ins = await count_tokens(self._execution.models, [lead_in for lead_in, _ in entries])
         last_token = self.tokens + (limit or maxsize)
         for (lead_in, node), lead_in_tokens in zip(entries, lead_ins, strict=True):
@@ -70,8 +70,6 @@ class Composer:
 
     async def _entry(self, lead_in: str, node: Node, limit: int) -> AsyncGenerator[Text | Thinking]:
         """The node's own limit is higher, as it started before the earlier entries' lengths were known."""
-        if node.id not in self._execution.runs:
-            self._execution.add([node])
         run, sent, used = self._execution.runs[node.id], 0, 0
         self._streamed.append(run)
         async with aclosing(self._execution.follow(node.id)) as events:

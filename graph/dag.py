@@ -54,16 +54,16 @@ def invalid_graph(message: str) -> InvalidRequest:
 
 def to_dag(nodes: Sequence[Node]) -> nx.DiGraph[str]:
     """An edge runs from each node to the nodes that need it."""
-    dag: nx.DiGraph[str] = nx.DiGraph()
+    ids = set[str]()
     for node in nodes:
-        if node.id in dag:
+        if node.id in ids:
             raise invalid_graph(f"Two nodes have the id {node.id!r}.")
-        dag.add_node(node.id)
+        ids.add(node.id)
     for node in nodes:
         for need in node.needs:
-            if need not in dag:
+            if need not in ids:
                 raise invalid_graph(f"Node {node.id!r} needs {need!r}, which is not in the graph.")
-            dag.add_edge(need, node.id)
+    dag = subgraph(nodes)
     if not nx.is_directed_acyclic_graph(dag):
         cycle = [edge[0] for edge in nx.find_cycle(dag)]
         raise invalid_graph(f"The nodes form a cycle: {' -> '.join(map(repr, [*cycle, cycle[0]]))}.")

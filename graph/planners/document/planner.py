@@ -49,15 +49,15 @@ class DocumentPlanner(Planner):
         self._prompt, self._group = Counts(), 0
 
     async def plan(self) -> list[Node]:
-        spans = await self._cut()
-        first = self._checks(spans) if self._question else self._notes(1, self._groups(self._pieces(spans)))
+        pieces = self._pieces(await self._cut())
+        first = self._checks(pieces) if self._question else self._notes(1, self._groups(pieces))
         return [*first, replace(direct_node(self.request), needs=tuple(node.id for node in first))]
 
     async def write(self, composer: Composer) -> AsyncGenerator[Text | Thinking]:
         spans = await self._cut()
         kept, pieces = list(range(len(spans))), self._pieces(spans)
         if self._question:
-            checks = await self.execution.finished(self._checks(spans))
+            checks = await self.execution.finished(self._checks(pieces))
             replies = [run.logprobs[0][1:] if run.logprobs else [] for run in checks]
             kept = await to_thread(relevance.relevant, self._question, [piece.text for piece in pieces], replies)
             pieces = [pieces[index]._replace(node=checks[index].node.id) for index in kept]
@@ -103,11 +103,11 @@ class DocumentPlanner(Planner):
         runs = pack([piece.tokens + _SEPARATOR_TOKENS for piece in pieces], self._group)
         return [pieces[run.start : run.stop] for run in runs]
 
-    def _checks(self, spans: Sequence[Span]) -> list[Node]:
+    def _checks(self, pieces: Sequence[_Piece]) -> list[Node]:
         """One token each. They begin as the answer's prompt does, which finds the first part that it keeps cached."""
         assert self._question
         earlier, nodes = self.request.messages[:-1] if self._is_last else [], []
-        for number, piece in enumerate(self._pieces(spans), 1):
+        for number, piece in enumerate(pieces, 1):
             content = f"{self._head}{piece.text.strip()}{SEPARATOR}{relevance.check(self._question)}"
             request = Request(
                 [*earlier, {"role": "user", "content": content}],
@@ -116,7 +116,7 @@ class DocumentPlanner(Planner):
                 cache_salt=self.request.cache_salt,
                 live=self.request.live,
             )
-            title = f"Part {number} of {len(spans)}"
+            title = f"Part {number} of {len(pieces)}"
             nodes.append(Node(f"part-{number}", title, request=request, prompt_tokens=piece.tokens, excerpt=True))
         return nodes
 

@@ -57,6 +57,9 @@ class ListPlanner(Planner):
         self._found, self.kind, self._prompt = found, kind, prompt
         self.reason = f"it has {len(found.items)} separate items, of the kind {kind!r}"
         self._style = style_for(found, kind)
+        # An instruction that follows the list is moved before the item, so that it too is shared.
+        told = filter(None, [found.before.strip(), found.after.strip()])
+        self._instruction = SEPARATOR.join(told) + self._style.addition
 
     async def plan(self) -> list[Node]:
         items, certificate = self._found.items, self.options.calibration.certificates.get(self.kind)
@@ -92,9 +95,7 @@ class ListPlanner(Planner):
         return [self._prompt]
 
     def _request_for(self, item: Item) -> Request:
-        """An instruction that follows the list is moved before the item, so that it too is shared."""
-        found, style = self._found, self._style
-        instruction = SEPARATOR.join(filter(None, [found.before.strip(), found.after.strip()])) + style.addition
+        instruction, style = self._instruction, self._style
         return replace(
             self.request,
             prompt=with_content(self.request.messages, -1, f"{instruction}{SEPARATOR}{item.text}".lstrip()),
